@@ -9,7 +9,7 @@ import typer
 
 from podsluice.engine.warming.node_choice import Choice
 from podsluice.engine.warming.run import Progress, WarmRun
-from podsluice.model.text import counted, printable
+from podsluice.model.text import counted, first_few, printable
 
 _MOST_NODES_NAMED = 20
 
@@ -104,6 +104,5 @@ def _workload_json(progress: Progress) -> dict[str, Any]:
 
 
 def _some(nodes: list[str]) -> str:
-    rest = len(nodes) - _MOST_NODES_NAMED
-    more = f" and {rest:,} more (-o json names all)" if rest > 0 else ""
-    return ", ".join(nodes[:_MOST_NODES_NAMED]) + more
+    hint = " (-o json names all)" if len(nodes) > _MOST_NODES_NAMED else ""
+    return first_few(nodes, _MOST_NODES_NAMED) + hint

@@ -8,7 +8,7 @@ import msgspec
 
 from podsluice.model import wire
 from podsluice.model.salvage import salvage
-from podsluice.model.text import printable
+from podsluice.model.text import first_few, printable
 
 log = logging.getLogger(__name__)
 
@@ -41,9 +41,8 @@ class Unreadable:
         return item
 
     def note(self, metadata: wire.StoredMetadata, fields: Sequence[str]) -> None:
-        name, more = _name_of(metadata), len(fields) - _MOST_FIELDS
-        text = ", ".join(fields[:_MOST_FIELDS]) + (f" and {more:,} more" if more > 0 else "")
-        self._fields[name] = printable(text, _LONGEST_LINE)
+        name = _name_of(metadata)
+        self._fields[name] = printable(first_few(fields, _MOST_FIELDS), _LONGEST_LINE)
         if name not in self._logged:
             self._logged.add(name)
             log.warning("%s", self._line(name, self._fields[name]))

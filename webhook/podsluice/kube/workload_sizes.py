@@ -1,18 +1,16 @@
 """Reads a workload's replicas, strategy and deadline. The right to do so is optional."""
 
-import math
-import re
 from typing import Any
 
 from podsluice.kube.client import Api, ApiError
 from podsluice.kube.discovery import BUILT_IN, Resource, served_resources
 from podsluice.kube.workload_names import LiveWorkload, count_at, read_workload
+from podsluice.model.amounts import parse_amount
 from podsluice.model.durations import NEVER, parse_time
 from podsluice.model.workloads import WorkloadName, WorkloadSize
 
 _KEPT_SECONDS = 20.0
 _KINDS_KEPT_SECONDS = 300.0
-_PERCENTAGE = re.compile(r"([0-9]{1,9})%")
 
 
 class WorkloadReader:
@@ -116,9 +114,8 @@ def _at(value: Any, *path: str) -> Any:
 
 
 def _amount(value: Any, replicas: int, *, round_up: bool) -> int:
-    if isinstance(value, str) and (share := _PERCENTAGE.fullmatch(value)):
-        return (math.ceil if round_up else math.floor)(int(share[1]) * replicas / 100)
-    return value if type(value) is int and value > 0 else 0
+    amount = parse_amount(value)
+    return amount.of(replicas, round_up=round_up) if amount else 0
 
 
 def _time(value: Any) -> float | None:

@@ -5,20 +5,8 @@ from typing import Any, NamedTuple
 
 from podsluice.engine.workloads.fields import Fields
 from podsluice.engine.workloads.workload import Workload
+from podsluice.model.amounts import Amount, parse_amount
 from podsluice.policy.problems import quoted, suggestion
-
-
-class Amount(NamedTuple):
-    """A number of pods, or a percentage of the replicas."""
-
-    value: int
-    is_percentage: bool = False
-
-    def of(self, replicas: int, *, round_up: bool) -> int:
-        if not self.is_percentage:
-            return self.value
-        return (self.value * replicas + 99 * round_up) // 100
-
 
 _NONE, _ONE = Amount(0), Amount(1)
 _QUARTER, _ALL = Amount(25, True), Amount(100, True)
@@ -91,12 +79,8 @@ def _as_written(section: Fields, form: _Form) -> Strategy:
         return _RECREATE if name == "Recreate" else _ON_DELETE
     numbers = section.at("rollingUpdate")
     given: dict[str, Any] = {
-        field: _amount(numbers.amount(key, 0))
+        field: parse_amount(numbers.amount(key, 0))
         for key, field in _FIELDS.items()
         if numbers.at(key).value is not None
     }
     return replace(form.default, **given)
-
-
-def _amount(value: int | str) -> Amount:
-    return Amount(value) if isinstance(value, int) else Amount(int(value[:-1]), is_percentage=True)

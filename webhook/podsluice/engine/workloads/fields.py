@@ -1,11 +1,11 @@
 """Reads a manifest by dotted paths, so that a wrong value is reported with its line."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from podsluice.engine.workloads.manifest_types import read_as
+from podsluice.model.amounts import parse_amount
 from podsluice.policy.documents import Document
 from podsluice.policy.problems import InputError, quoted
 
@@ -90,9 +90,7 @@ class Fields:
         found = self.at(path)
         if (value := found.value) is None:
             return default
-        if type(value) is int and value >= 0:
-            return value
-        if isinstance(value, str) and re.fullmatch(r"[0-9]{1,9}%", value):
+        if isinstance(value, int | str) and parse_amount(value):
             return value
         message, fix = "is neither a number of pods nor a percentage", "write it like 2 or '25%'"
         raise found.error(message, fix)

@@ -29,7 +29,7 @@ class Waker:
     def __init__(self, api: Api, cluster: LiveCluster, placer: Placer, metrics: Metrics) -> None:
         self._api, self._cluster = api, cluster
         self._placer, self._metrics = placer, metrics
-        self._queue: RetryQueue[Pod] = RetryQueue(_WAKES_PER_SECOND)
+        self._queue: RetryQueue[Pod] = RetryQueue(_WAKES_PER_SECOND, cluster.clock)
         self._recovered = False
         self._error_logs, self._fault_logs = Throttle(10), Throttle(60)
 

@@ -22,7 +22,7 @@ _RETRY_AFTER = 300.0
 class LabelCleaner:
     def __init__(self, api: Api, cluster: LiveCluster) -> None:
         self._api, self._cluster = api, cluster
-        self._queue: RetryQueue[tuple[Pod, Term]] = RetryQueue(_PATCHES_PER_SECOND)
+        self._queue: RetryQueue[tuple[Pod, Term]] = RetryQueue(_PATCHES_PER_SECOND, cluster.clock)
         self._term: Term | None = None
         self._error_logs = Throttle(60)
 

@@ -27,7 +27,9 @@ class OverrideAnnouncer:
 
     def __init__(self, api: Api, cluster: LiveCluster) -> None:
         self._api, self._cluster = api, cluster
-        self._events: RetryQueue[tuple[PodEvent, Term]] = RetryQueue(_EVENTS_PER_SECOND)
+        self._events: RetryQueue[tuple[PodEvent, Term]] = RetryQueue(
+            _EVENTS_PER_SECOND, cluster.clock
+        )
         self._seen: tuple[Overrides, Term] | None = None
         self._in_force: dict[str, Override] = {}
         self._next_end = NEVER

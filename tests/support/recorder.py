@@ -119,8 +119,6 @@ class Recorder:
         self.gate = gate
         self.history = []
         """Every state of every pod, in resourceVersion order."""
-        self.gaps = 0
-        """How often the watch had to list again, as after a restart of the API server."""
         self._api = api
         self._latest = {}
         self._deleted = set()
@@ -227,7 +225,6 @@ class Recorder:
     def listed(self, items):
         """The order within a gap is lost, so releases come last: none is blamed wrongly."""
         states = {state.uid: state for state in map(_state_of, items)}
-        self.gaps += self._watch.synced.is_set()
         was_gated = {pod.uid for pod in self.gated()}
         for uid in self._latest.keys() - states.keys():
             self._note(replace(self._latest[uid], deleted=True))

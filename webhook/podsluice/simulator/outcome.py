@@ -18,7 +18,6 @@ class Sample(NamedTuple):
     time: float
     pulling: int
     finished: int
-    pulling_from_origin: int
 
 
 class WorkloadOutcome(_Public):

@@ -52,7 +52,7 @@ class Registries:
 
     def __init__(self, world: World) -> None:
         self.pulls = self.origin_pulls = 0
-        self.under_way = self.under_way_from_origin = 0
+        self.under_way = 0
         self._world, settings = world, world.settings
         self._capacity, self._limit = settings.registry_capacity, settings.registry_limit
         self._hosts = {limits.host: limits for limits in settings.host_limits}
@@ -134,7 +134,6 @@ class Registries:
     def _count(self, download: _Download, step: int) -> None:
         self.under_way += step
         if download.host is not None:
-            self.under_way_from_origin += step
             self._served_by[download.host] += step
 
     def _down_until(self, host: str) -> float | None:

@@ -144,7 +144,7 @@ class _Run:
     def _take_sample(self) -> None:
         cluster, registries = self._cluster, self._registries
         self._peak_starting = max(self._peak_starting, cluster.starting_pods)
-        counts = registries.under_way, cluster.finished_pods, registries.under_way_from_origin
+        counts = registries.under_way, cluster.finished_pods
         if not self._timeline or counts != self._timeline[-1][1:]:
             self._timeline.append(Sample(self._world.now, *counts))
 

@@ -49,9 +49,7 @@ def outcome_of(workloads: Sequence[Sequence[Start]], lives: Lives, nodes: int) -
         deadlines_at_risk=[],
         workloads=[_workload(starts, lives) for starts in workloads],
         warnings=[],
-        timeline=[
-            Sample(t - began, downloads.at(t), ready.at(t), downloads.at(t)) for t in moments
-        ],
+        timeline=[Sample(t - began, downloads.at(t), ready.at(t)) for t in moments],
     )
 
 

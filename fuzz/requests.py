@@ -49,7 +49,12 @@ def _mutator():
         Mutator(_source(), NoCluster(), _INSTALLATION, metrics),
         asyncio.new_event_loop(),
     )
-    return lambda body: json.loads(loop.run_until_complete(mutator.answer(body)))["response"]
+
+    def answer(body):
+        reply = mutator.answer(body)
+        return reply if isinstance(reply, bytes) else loop.run_until_complete(reply)
+
+    return lambda body: json.loads(answer(body))["response"]
 
 
 def policies(data):

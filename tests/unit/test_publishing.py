@@ -20,7 +20,7 @@ TAG = f"v{PROJECT['version']}"
 WITHOUT_UNIX = """
 import signal, sys
 del signal.SIGHUP, signal.SIGKILL
-sys.modules.update(dict.fromkeys(["gunicorn", "uvloop", "fcntl", "resource", "termios"]))
+sys.modules.update(dict.fromkeys("gunicorn httptools uvloop fcntl resource termios".split()))
 from podsluice.cli.main import main
 main()
 """
@@ -63,7 +63,7 @@ def test_only_windows_goes_without_the_servers_dependencies():
             if not requirement.marker or requirement.marker.evaluate({"sys_platform": platform})
         }
 
-    assert needed("linux") - needed("win32") == {"gunicorn", "uvloop"}
+    assert needed("linux") - needed("win32") == {"gunicorn", "httptools", "uvloop"}
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections.abc import Awaitable, Sequence
 
 import msgspec
 from werkzeug.exceptions import BadRequest
@@ -17,11 +18,12 @@ from podsluice.engine.admission.admit import (
     Verdict,
     admit,
 )
-from podsluice.engine.admission.review import Request, Review
+from podsluice.engine.admission.review import Review
 from podsluice.kube.client import ApiError
 from podsluice.model import wire
 from podsluice.model.marks import Installation
 from podsluice.model.text import printable
+from podsluice.policy.policy_set import PolicySet
 from podsluice.policy.source import PolicySource
 from podsluice.policy.types import Fault
 from podsluice.serving.throttle import Throttle
@@ -36,6 +38,16 @@ _WORTH_A_WARNING = frozenset(
 )
 
 
+class _Case(msgspec.Struct, gc=False):
+    """A review of a pod's creation, with the policies that were in force when it came."""
+
+    uid: str
+    pod: wire.NewPod
+    namespace: str
+    policies: PolicySet
+    began: float
+
+
 class Mutator:
     def __init__(
         self,
@@ -48,25 +60,59 @@ class Mutator:
         self._installation, self._metrics = installation, metrics
         self._error_logs, self._fault_logs = Throttle(), Throttle()
 
-    async def answer(self, body: bytes) -> bytes:
+    def answer(self, body: bytes) -> bytes | Awaitable[bytes]:
+        """Waits only for the labels of a namespace that the watch has not shown yet."""
         began = time.perf_counter()
-        faults: list[Fault] = []
         try:
             request = read_request(body, _POD_REVIEW)
         except BadRequest as error:
             # The review may be sound and only its object odd. That one deserves an answer.
-            envelope = read_request(body, _ANY_REVIEW)
-            uid, verdict = envelope.uid, NOT_POD_CREATE
+            envelope, verdict = read_request(body, _ANY_REVIEW), NOT_POD_CREATE
             if envelope.creates_pod:
                 verdict = self._failure(f"cannot read the pod: {error.__cause__}")
+            return self._reply(envelope.uid, verdict, began)
+        if not request.creates_pod:
+            return self._reply(request.uid, NOT_POD_CREATE, began)
+        if (pod := request.object) is None:
+            return self._reply(request.uid, self._failure("the review holds no pod"), began)
+        if not self._source.loaded:
+            return self._reply(request.uid, _NOT_READY, began)
+        namespace = request.namespace or (pod.metadata and pod.metadata.namespace) or "default"
+        case = _Case(request.uid, pod, namespace, self._source.current, began)
+        if not case.policies.uses_namespace_labels:
+            return self._judge(case, {})
+        labels = self._cluster_cache.known_labels(namespace)
+        return self._judge_after_lookup(case) if labels is None else self._judge(case, labels)
+
+    async def _judge_after_lookup(self, case: _Case) -> bytes:
+        try:
+            labels = await self._cluster_cache.look_up_labels(case.namespace)
+        except ApiError as error:
+            verdict = self._failure(f"cannot look up the namespace's labels: {error}")
+        except Exception as error:
+            verdict = self._failure(f"internal error: {error!r}", error)
         else:
-            uid = request.uid
-            try:
-                verdict = await self._judge(request, faults)
-            except ApiError as error:
-                verdict = self._failure(f"cannot look up the namespace's labels: {error}")
-            except Exception as error:
-                verdict = self._failure(f"internal error: {error!r}", error)
+            return self._judge(case, labels)
+        return self._reply(case.uid, verdict, case.began)
+
+    def _judge(self, case: _Case, labels: Labels) -> bytes:
+        namespace = case.namespace
+        faults: list[Fault] = []
+        try:
+            suspension = self._cluster_cache.suspension(namespace)
+            verdict = admit(
+                case.pod, namespace, labels, case.policies, self._installation, faults, suspension
+            )
+        except Exception as error:
+            verdict = self._failure(f"internal error: {error!r}", error)
+        if log.isEnabledFor(logging.DEBUG):
+            details = {"namespace": namespace, "policy": verdict.policy, "reason": verdict.cause}
+            log.debug("decided %s", verdict.decision, extra=details)
+        return self._reply(case.uid, verdict, case.began, faults)
+
+    def _reply(
+        self, uid: str, verdict: Verdict, began: float, faults: Sequence[Fault] = ()
+    ) -> bytes:
         warnings = self._report(faults) if faults else []
         if verdict.cause in _WORTH_A_WARNING:
             warnings.append(f"not gated: {verdict.reason}")
@@ -74,33 +120,12 @@ class Mutator:
         self._metrics.count_admission(verdict, time.perf_counter() - began)
         return answer
 
-    async def _judge(self, request: Request[wire.NewPod], faults: list[Fault]) -> Verdict:
-        if not request.creates_pod:
-            return NOT_POD_CREATE
-        if (pod := request.object) is None:
-            return self._failure("the review holds no pod")
-        if not self._source.loaded:
-            return _NOT_READY
-        namespace = request.namespace or (pod.metadata and pod.metadata.namespace) or "default"
-        policies, cluster_cache = self._source.current, self._cluster_cache
-        labels: Labels | None = {}
-        if policies.uses_namespace_labels:
-            labels = cluster_cache.known_labels(namespace)
-        if labels is None:
-            labels = await cluster_cache.look_up_labels(namespace)
-        suspension = cluster_cache.suspension(namespace)
-        verdict = admit(pod, namespace, labels, policies, self._installation, faults, suspension)
-        if log.isEnabledFor(logging.DEBUG):
-            details = {"namespace": namespace, "policy": verdict.policy, "reason": verdict.cause}
-            log.debug("decided %s", verdict.decision, extra=details)
-        return verdict
-
     def _failure(self, reason: str, error: Exception | None = None) -> Verdict:
         if self._error_logs.allows():
             log.error("admitted a pod unchanged: %s", printable(reason, 500), exc_info=error)
         return Verdict(Decision.SKIP, Cause.ERROR, reason)
 
-    def _report(self, faults: list[Fault]) -> list[str]:
+    def _report(self, faults: Sequence[Fault]) -> list[str]:
         self._metrics.count_faults(faults)
         if self._fault_logs.allows():
             log.warning(

@@ -11,9 +11,10 @@ from podsluice.admission.mutate import Mutator
 from podsluice.admission.validate import answer_validation
 from podsluice.model.marks import Installation
 from podsluice.policy.source import PolicySource
-from podsluice.serving.asgi_app import MIB, AsgiApp, FastRoute, SlowRoute
 from podsluice.serving.certificate import Certificate
 from podsluice.serving.flask_app import new_flask_app
+from podsluice.serving.messages import MIB
+from podsluice.serving.routes import FastRoute, Routes, SlowRoute
 from podsluice.serving.supervisor import Supervisor
 
 log = logging.getLogger(__name__)
@@ -37,7 +38,7 @@ class Webhook:
         self._metrics = Metrics(source, cluster_cache, certificate)
         self._supervisor = Supervisor()
 
-    def start(self) -> AsgiApp:
+    def start(self) -> Routes:
         """Starts the background threads, which end with the process."""
         self._metrics.refresh_gauges()
         self._supervisor.start("policies", lambda: self._source.run(self._metrics.refresh_gauges))
@@ -51,7 +52,7 @@ class Webhook:
             "/dry-run": SlowRoute(_DRY_RUN_LIMIT, threads=2, capacity=8),
             "/validate": SlowRoute(_REVIEW_LIMIT, threads=1, capacity=32),
         }
-        return AsgiApp(self._flask_app(), {"/mutate": mutate, "/mutate--v1-pod": mutate}, slow)
+        return Routes(self._flask_app(), {"/mutate": mutate, "/mutate--v1-pod": mutate}, slow)
 
     def _flask_app(self) -> Flask:
         app = new_flask_app(

@@ -35,8 +35,8 @@ def extender(
     from podsluice.cli.policy_source import policy_source_factory
     from podsluice.engine.cache.state import ClusterState
     from podsluice.extender.process import Extender
-    from podsluice.serving.asgi_app import AsgiApp
     from podsluice.serving.logs import configure_logs
+    from podsluice.serving.routes import Routes
     from podsluice.serving.server import StartError, serve
 
     def new_api() -> Api:
@@ -48,7 +48,7 @@ def extender(
     certificate = serving_certificate(cert_dir, wait=wait_for_cert) if cert_dir else None
     new_api()  # A bad kubeconfig should end the command, not its worker over and over.
 
-    def start_worker() -> AsgiApp:
+    def start_worker() -> Routes:
         return Extender(new_api(), ClusterState(installation), new_source(), certificate).start()
 
     try:

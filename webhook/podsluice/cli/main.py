@@ -29,7 +29,7 @@ from podsluice.cli.webhook import webhook
 from podsluice.kube.client import ApiError, ConfigError
 from podsluice.model.text import printable
 
-_UNIX_ONLY_MODULES = ("gunicorn", "uvloop", "fcntl", "resource")
+_UNIX_ONLY_MODULES = ("gunicorn", "httptools", "uvloop", "fcntl", "resource")
 
 app = typer.Typer(
     help="Paces Kubernetes pod start-up with scheduling gates and YAML policies.",

@@ -36,8 +36,8 @@ def webhook(
     from podsluice.admission.cluster_cache import NoCluster, WatchedCluster
     from podsluice.admission.webhook import Webhook
     from podsluice.cli.policy_source import policy_source_factory
-    from podsluice.serving.asgi_app import AsgiApp
     from podsluice.serving.logs import configure_logs
+    from podsluice.serving.routes import Routes
     from podsluice.serving.server import StartError, serve
 
     def new_api() -> Api:
@@ -50,7 +50,7 @@ def webhook(
     if not offline:
         new_api()  # A bad kubeconfig should end the command, not each worker in turn.
 
-    def start_worker() -> AsgiApp:
+    def start_worker() -> Routes:
         cluster_cache = (
             NoCluster() if offline else WatchedCluster(new_api(), installation.system_namespace)
         )

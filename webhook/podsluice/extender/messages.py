@@ -12,7 +12,6 @@ from podsluice.model.salvage import DECODE_ERRORS, parse_leniently, salvage
 
 Message = TypeVar("Message")
 
-NO_SCORES = b"[]"
 _encode = msgspec.json.Encoder().encode
 
 
@@ -85,6 +84,9 @@ class NodesCall:
             (busy if obstacle is Obstacle.BUSY else unresolvable)[name] = reasons[obstacle]
         failed = {"FailedNodes": busy, "FailedAndUnresolvableNodes": unresolvable}
         return _encode(self._passing(rejected) | failed)
+
+    def unscored(self) -> bytes:
+        return b"[]"
 
     def scoring(self, scores: Sequence[int]) -> bytes:
         pairs = zip(self.names, scores, strict=True)

@@ -8,9 +8,10 @@ from podsluice.extender.waker import Waker
 from podsluice.kube.client import Api
 from podsluice.kube.cluster_sync import LiveCluster
 from podsluice.policy.source import PolicySource
-from podsluice.serving.asgi_app import MIB, AsgiApp, FastRoute
 from podsluice.serving.certificate import Certificate
 from podsluice.serving.flask_app import new_flask_app
+from podsluice.serving.messages import MIB
+from podsluice.serving.routes import FastRoute, Routes
 from podsluice.serving.supervisor import Supervisor
 
 # 5,000 whole nodes of 50 kB. One that lists 50 images takes about half of that.
@@ -31,7 +32,7 @@ class Extender:
         self._waker = Waker(api, cluster, placer, self._metrics)
         cluster.on_pod_change = self._verbs.follow_pod
 
-    def start(self) -> AsgiApp:
+    def start(self) -> Routes:
         """Starts the background threads, which end with the process."""
         supervisor, verbs = self._supervisor, self._verbs
         self._cluster.start(supervisor.start)
@@ -44,7 +45,7 @@ class Extender:
             "/extender/preempt": FastRoute(verbs.preempt, REQUEST_LIMIT),
         }
         flask = new_flask_app(lambda: supervisor.failure, self._why_unready, self._metrics.expose)
-        return AsgiApp(flask, routes)
+        return Routes(flask, routes)
 
     def _why_unready(self) -> str | None:
         if not self._cluster.synced:

@@ -10,9 +10,10 @@ from typing import TypeVar
 from podsluice.engine.cache.state import ClusterState
 from podsluice.engine.placement.placer import Filtered, Placer
 from podsluice.engine.placement.rules import enforcing_policy, rules_of, scores
-from podsluice.extender.messages import NO_SCORES, NodesCall, PreemptCall
+from podsluice.extender.messages import NodesCall, PreemptCall
 from podsluice.extender.metrics import Metrics, Outcome, Verb
 from podsluice.kube.cluster_sync import LiveCluster
+from podsluice.model import wire
 from podsluice.model.pods import pod_of
 from podsluice.model.view import view_of
 from podsluice.policy.types import Policy
@@ -47,43 +48,55 @@ class Verbs:
             for resume in tuple(self._held_up):
                 resume()
 
-    async def filter(self, body: bytes) -> bytes:
-        began, call = time.perf_counter(), NodesCall(body)
-        return await self._answer(Verb.FILTER, call, self._filter, began) or call.passing_all()
+    def filter(self, body: bytes) -> bytes | Awaitable[bytes]:
+        return self._answer(Verb.FILTER, body, NodesCall, self._filter, NodesCall.passing_all)
 
-    async def prioritize(self, body: bytes) -> bytes:
-        began, call = time.perf_counter(), NodesCall(body)
-        return await self._answer(Verb.PRIORITIZE, call, self._prioritize, began) or NO_SCORES
+    def prioritize(self, body: bytes) -> bytes | Awaitable[bytes]:
+        return self._answer(Verb.PRIORITIZE, body, NodesCall, self._prioritize, NodesCall.unscored)
 
-    async def preempt(self, body: bytes) -> bytes:
-        began, call = time.perf_counter(), PreemptCall(body)
-        return await self._answer(Verb.PREEMPT, call, self._preempt, began) or call.passing_all()
+    def preempt(self, body: bytes) -> bytes | Awaitable[bytes]:
+        return self._answer(Verb.PREEMPT, body, PreemptCall, self._preempt, PreemptCall.passing_all)
 
-    async def _answer(
+    def _answer(
         self,
         verb: Verb,
-        call: Call,
+        body: bytes,
+        read: Callable[[bytes], Call],
         decide: Callable[[Call, Policy], Awaitable[Answer]],
-        began: float,
-    ) -> bytes | None:
-        scope, metadata, body = self._cluster.policy_scope, call.pod.metadata, None
+        untouched: Callable[[Call], bytes],
+    ) -> bytes | Awaitable[bytes]:
+        """A pod under no policy is answered at once, without the state's lock."""
+        began, call = time.perf_counter(), read(body)
+
+        def finish(outcome: Outcome, answer: bytes | None = None) -> bytes:
+            self._metrics.count_call(verb, outcome, time.perf_counter() - began)
+            return answer or untouched(call)
+
+        async def decide_under(policy: Policy) -> bytes:
+            try:
+                return finish(*await decide(call, policy))
+            except _LockTimeout:
+                return finish(Outcome.UNSYNCED)
+            except Exception:
+                return finish(self._note_error(verb))
+
+        if not self._cluster.is_current:
+            return finish(Outcome.UNSYNCED)
         try:
-            namespace = metadata.namespace or "default"
-            view = view_of(metadata, call.pod.spec, namespace, scope.installation)
-            if not self._cluster.is_current:
-                outcome = Outcome.UNSYNCED
-            elif policy := enforcing_policy(scope, view, time.time()):
-                outcome, body = await decide(call, policy)
-            else:
-                outcome = Outcome.UNTOUCHED
-        except _LockTimeout:
-            outcome = Outcome.UNSYNCED
+            policy = self._policy_of(call.pod)
         except Exception:
-            outcome = Outcome.ERROR
-            if self._error_logs.allows():
-                log.exception("passed every node, after an internal error in %s", verb)
-        self._metrics.count_call(verb, outcome, time.perf_counter() - began)
-        return body
+            return finish(self._note_error(verb))
+        return decide_under(policy) if policy else finish(Outcome.UNTOUCHED)
+
+    def _policy_of(self, pod: wire.StoredPod) -> Policy | None:
+        scope, namespace = self._cluster.policy_scope, pod.metadata.namespace or "default"
+        view = view_of(pod.metadata, pod.spec, namespace, scope.installation)
+        return enforcing_policy(scope, view, time.time())
+
+    def _note_error(self, verb: Verb) -> Outcome:
+        if self._error_logs.allows():
+            log.exception("passed every node, after an internal error in %s", verb)
+        return Outcome.ERROR
 
     async def _filter(self, call: NodesCall, policy: Policy) -> Answer:
         if (rules := rules_of(policy)) is None:

@@ -6,7 +6,7 @@ from flask import Flask, Response
 from prometheus_client import CONTENT_TYPE_LATEST
 from werkzeug.exceptions import HTTPException, ServiceUnavailable
 
-from podsluice.serving.asgi_app import error_body
+from podsluice.serving.messages import error_body
 
 
 def new_flask_app(
@@ -31,7 +31,7 @@ def new_flask_app(
 
     @app.errorhandler(HTTPException)
     def as_json(error: HTTPException) -> Response:
-        body = error_body(error.description or error.name)
+        body = error_body(error)
         return Response(body, error.code, error.get_headers(), content_type="application/json")
 
     return app

@@ -1,4 +1,4 @@
-"""Runs an ASGI application under gunicorn."""
+"""Runs a set of routes under gunicorn."""
 
 import contextlib
 import gc
@@ -10,21 +10,14 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-import gunicorn
 from gunicorn.app.base import BaseApplication
 from gunicorn.glogging import Logger
 
 from podsluice.serving.address import Address
-from podsluice.serving.asgi_app import AsgiApp
 from podsluice.serving.certificate import Certificate
 from podsluice.serving.metrics import forget_worker, shared_between
-from podsluice.serving.worker import (
-    DRAIN_TIMEOUT,
-    GUNICORN_SERIES,
-    KEEP_ALIVE,
-    Worker,
-    missing_internals,
-)
+from podsluice.serving.routes import Routes
+from podsluice.serving.worker import DRAIN_TIMEOUT, Worker
 
 log = logging.getLogger(__name__)
 
@@ -39,27 +32,22 @@ class StartError(Exception):
 
 def serve(
     address: Address,
-    make_app: Callable[[], AsgiApp],
+    make_routes: Callable[[], Routes],
     *,
     workers: int = 1,
     certificate: Certificate | None = None,
 ) -> None:
     """Serves until a signal, then exits the process. Raises StartError before any fork.
 
-    Each worker calls `make_app` once: start threads, connect and create metrics there.
+    Each worker calls `make_routes` once: start threads, connect and create metrics there.
     """
-    if missing := missing_internals():
-        raise StartError(
-            f"gunicorn {gunicorn.__version__} lacks {', '.join(missing)}, which podsluice needs; "
-            f"install gunicorn {GUNICORN_SERIES}.*"
-        )
     address = _claimable(address)
     with contextlib.suppress(ValueError, OSError):
         _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     log.info("serving on %s://%s", "https" if certificate else "http", address)
     with shared_between(workers):
-        _Application(address, make_app, workers, certificate).run()
+        _Application(address, make_routes, workers, certificate).run()
 
 
 def _claimable(address: Address) -> Address:
@@ -85,21 +73,18 @@ class _Application(BaseApplication):  # type: ignore[misc]
     def __init__(
         self,
         address: Address,
-        make_app: Callable[[], AsgiApp],
+        make_routes: Callable[[], Routes],
         workers: int,
         certificate: Certificate | None,
     ) -> None:
-        self._make_app, self._certificate = make_app, certificate
+        self._make_routes, self._certificate = make_routes, certificate
         self._settings = {
             "bind": str(address),
             "workers": workers,
             "reuse_port": workers > 1,
             "worker_class": Worker,
-            "asgi_loop": "uvloop",
-            "keepalive": KEEP_ALIVE,
             "graceful_timeout": int(DRAIN_TIMEOUT) + 2,
             "control_socket_disable": True,
-            "forwarded_allow_ips": "",
             "logger_class": _JsonLogger,
             "loglevel": "warning",
             "child_exit": lambda arbiter, worker: forget_worker(worker.pid),
@@ -110,11 +95,11 @@ class _Application(BaseApplication):  # type: ignore[misc]
         for name, value in self._settings.items():
             self.cfg.set(name, value)
 
-    def load(self) -> AsgiApp:
+    def load(self) -> Routes:
         sys.setswitchinterval(_GIL_TURN)
-        asgi_app = self._make_app()
+        routes = self._make_routes()
         gc.freeze()  # A full collection would otherwise walk every imported module mid-request.
-        return asgi_app
+        return routes
 
     def tls_context(self) -> ssl.SSLContext | None:
         return self._certificate.listening_context() if self._certificate else None

@@ -12,6 +12,8 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
+import yaml
+
 from bench.figures import Figure, median_ratio, resident_bytes
 from bench.load import Outcome, as_request, drive, family_of
 from podsluice.pki.certificates import DAY, issue_serving, new_authority
@@ -22,7 +24,9 @@ from podsluice.sandbox.tools import find_tool
 from tests.support.cluster import as_yaml
 from tests.support.rollouts import RAMP, paced
 
-REVIEW = (Path(__file__).parents[1] / "tests/data/admission-review.json").read_bytes()
+_ROOT = Path(__file__).parents[1]
+REVIEW = (_ROOT / "tests/data/admission-review.json").read_bytes()
+_, LEARNED_BUDGET = yaml.safe_load_all((_ROOT / "policies/default.yaml").read_text())
 REQUESTS = 8000
 SERVER_CORE, CLIENT_CORE = 0, 1
 
@@ -30,7 +34,10 @@ _builds = itertools.count()
 
 
 def policies(count: int) -> str:
-    """A mix of the ways to match. Only the last in precedence matches the review."""
+    """A mix of the ways to match, and the default's learned budget over every pod.
+
+    Only the last policy in precedence matches the review.
+    """
 
     def match(n: int) -> dict:
         return [
@@ -45,7 +52,7 @@ def policies(count: int) -> str:
         paced(RAMP, f"p{n}", {"priority": 1 + n, "match": match(n)}) for n in range(count - 1)
     ]
     last = {"match": {"namespaces": ["shop"], "images": ["registry.example.com/*"]}}
-    return as_yaml(*others, paced(RAMP, "shop", last))
+    return as_yaml(*others, paced(RAMP, "shop", last), LEARNED_BUDGET)
 
 
 class Servers(contextlib.ExitStack):
@@ -126,7 +133,7 @@ def beside_opa(servers: Servers, rounds: int) -> Iterator[Figure]:
         results = [[measure(server, connections) for server in contenders] for _ in range(rounds)]
         ours, plain, tuned = map(list, zip(*results, strict=True))
         assert patch_of(ours[0]) == patch_of(plain[0])
-        yield compare(f"CPU beside OPA, {connections} connections", "cpu", ours, plain, 0.8)
+        yield compare(f"CPU beside OPA, {connections} connections", "cpu", ours, plain, 0.35)
         yield compare("  p99", "p99", ours, plain, 1.0)
         yield compare("  CPU beside OPA with GOGC=400", "cpu", ours, tuned, None)
         yield compare("  p99 beside OPA with GOGC=400", "p99", ours, tuned, None)

@@ -6,7 +6,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator
 
-from bench.admission import REVIEW
+from bench.admission import LEARNED_BUDGET, REVIEW
 from bench.figures import Figure, median_ratio
 from podsluice.model.marks import DEFAULT_GATE
 from podsluice.sandbox.control_plane import ControlPlane
@@ -60,7 +60,7 @@ def run(rounds: int) -> Iterator[Figure]:
             plane.create_namespace(way)
         cluster.namespace = "none"
         add_native_gate(cluster)
-        with cluster.install([paced(0)]) as podsluice:
+        with cluster.install([paced(0), LEARNED_BUDGET]) as podsluice:
             narrow = {
                 "op": "add",
                 "path": "/webhooks/0/namespaceSelector",
@@ -83,7 +83,9 @@ def run(rounds: int) -> Iterator[Figure]:
                 f"{statistics.median(by_way[w]) * 1e3:.2f} ms" for w in (way, "none")
             )
             ratio = median_ratio(by_way[way], by_way["none"])
-            yield Figure(f"{name} with {way} beside no webhook", ratio, detail=detail)
+            target = 1.7 if (name, way) == ("p50", "podsluice") else None
+            what = f"{name} with {way} beside no webhook"
+            yield Figure(what, ratio, detail=detail, at_most=target)
 
 
 def one_round(plane: ControlPlane) -> dict[str, list[float]]:

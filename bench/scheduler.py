@@ -1,4 +1,4 @@
-"""Pods that the real kube-scheduler binds a second with the extender, beside without it.
+"""Pods that the real kube-scheduler binds a second with the extender, an empty one and none.
 
 Each measurement starts a scheduler on a backlog of pods, so that creating them is not timed. No
 kubelet runs. The extender runs only for its own measurements: its watch is part of its cost.
@@ -13,6 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
+from bench.admission import LEARNED_BUDGET
 from bench.figures import Figure, median_ratio
 from bench.observer import observe
 from podsluice.kube import paths
@@ -30,7 +31,9 @@ from tests.support.waiting import wait_until
 NODES = 100
 PODS = 600
 PLAIN, PACED = "registry.example/plain:1", "registry.example/paced:1"
-POLICY = paced(PODS, spec={"placement": {}, "match": {"images": [PACED]}})
+POLICIES = as_yaml(
+    paced(PODS, spec={"placement": {}, "match": {"images": [PACED]}}), LEARNED_BUDGET
+)
 DEFAULT_CLIENT = {"clientConnection": {"qps": 50, "burst": 100}}
 _CALLS = "podsluice_extender_calls_total"
 
@@ -48,16 +51,17 @@ class Case(NamedTuple):
     launch: Callable[[Podsluice], Server] | None = None
     image: str = PLAIN
     default_client: bool = False
-    at_least: float | None = None
 
 
 ALONE = Case("no extender")
 ALONE_BY_DEFAULT = Case("no extender", default_client=True)
+UNPACED = Case("pods under no policy", launch_extender)
+EMPTY = Case("an empty extender", launch_empty)
 CASES = [
     ALONE,
-    Case("pods under no policy", launch_extender, at_least=0.8),
+    EMPTY,
+    UNPACED,
     Case("paced pods", launch_extender, PACED),
-    Case("an empty extender", launch_empty),
     ALONE_BY_DEFAULT,
     Case("paced pods, at the scheduler's default request rate", launch_extender, PACED, True),
 ]
@@ -106,19 +110,21 @@ def run(rounds: int) -> Iterator[Figure]:
     rates: dict[Case, list[float]] = {case: [] for case in CASES}
     with (
         ControlPlane(scheduler=False, controller_manager=False) as plane,
-        Podsluice(plane, as_yaml(POLICY), webhook=False, reconcilers=0) as podsluice,
+        Podsluice(plane, POLICIES, webhook=False, reconcilers=0) as podsluice,
     ):
         for number in range(NODES):
             plane.api.create(paths.NODES, manifests.node(f"node-{number}"))
         for number in range(rounds):
             for case in CASES if number % 2 else reversed(CASES):
                 rates[case].append(binds_a_second(podsluice, case))
-    for case, ours in rates.items():
+
+    def compare(what: str, case: Case, baseline: Case, at_least: float | None = None) -> Figure:
+        ours, theirs = rates[case], rates[baseline]
+        detail = f"{statistics.median(ours):.0f} beside {statistics.median(theirs):.0f}/s"
+        return Figure(what, median_ratio(ours, theirs), detail=detail, at_least=at_least)
+
+    yield compare(f"throughput beside {EMPTY.name}, with {UNPACED.name}", UNPACED, EMPTY, 0.9)
+    for case in CASES:
         if case.launch:
-            alone = rates[ALONE_BY_DEFAULT if case.default_client else ALONE]
-            yield Figure(
-                f"scheduler throughput with {case.name}",
-                median_ratio(ours, alone),
-                detail=f"{statistics.median(ours):.0f} beside {statistics.median(alone):.0f}/s",
-                at_least=case.at_least,
-            )
+            alone = ALONE_BY_DEFAULT if case.default_client else ALONE
+            yield compare(f"beside no extender, with {case.name}", case, alone)

@@ -97,7 +97,7 @@ class Oracle:
         )
 
     def is_paused(self, tracked):
-        """By the table in docs/overrides.md."""
+        """By the table about pauses in docs/runbook.md."""
         membership = tracked.membership
         if self.stage(tracked) not in ("waiting", "blocked") or not tracked.pod.has_gate:
             return False

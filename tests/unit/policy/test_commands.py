@@ -84,8 +84,5 @@ def field_names(schema):
 
 def test_the_docs_name_every_field_and_variable():
     specs = [schema_of(kind).inlined["properties"]["spec"] for kind in KINDS]
-    for page, names in (
-        ("policies.md", {name for spec in specs for name in field_names(spec)}),
-        ("formulas.md", set(FORMULA_VARIABLES)),
-    ):
-        assert names - set(re.findall(r"\w+", (ROOT / "docs" / page).read_text())) == set()
+    names = {name for spec in specs for name in field_names(spec)} | set(FORMULA_VARIABLES)
+    assert names - set(re.findall(r"\w+", (ROOT / "docs/policies.md").read_text())) == set()

@@ -14,7 +14,7 @@ ROOT = Path(__file__).parents[3]
 _SECTIONS = re.findall(
     r"^## (.*?)\n.*?```yaml\n(.*?)```", (ROOT / "docs/recipes.md").read_text(), re.S | re.M
 )
-RECIPES = dict(_SECTIONS)
+RECIPES = {tool: text for tool, text in _SECTIONS if text.startswith("apiVersion: podsluice.dev/")}
 DEFAULT = (ROOT / "policies/default.yaml").read_text()
 PEER_CACHE = (ROOT / "policies/examples/peer-cache.yaml").read_text()
 CACHED = "harbor.example.com/dockerhub/library"

@@ -5,35 +5,28 @@ Both reconcilers run at once, each with its own default policy and its own mock 
 
 import contextlib
 import json
-import os
 import statistics
-import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from bench.admission import REVIEW
 from bench.figures import Figure, cpu_seconds, median_ratio, resident_bytes, size
+from bench.first_release import TODAY, checked_out, reconciler_of
 from bench.mock_api import Collection, MockApi
-from bench.seeding import APP, NODE, SERIAL, TEAM, running_status
+from bench.seeding import APP, NODE, SERIAL, TEAM, replica, running_status
 from podsluice.model.marks import DEFAULT_HASH_ANNOTATION
-from podsluice.sandbox.process import LOOPBACK, free_port
 from podsluice.sandbox.server import Server
 from tests.support import manifests
 from tests.support.waiting import wait_until
 
-RELEASE = "961e4a0"
-ROOT = Path(__file__).parents[1]
 PODS_PER_NODE, REPLICAS, TEAMS = 30, 50, 100
 POD_BYTES, EVENTS, EVENTS_PER_SECOND = 9000, 1000, 500
 _VERSION = "vvvvvvv"
 
 
 def _pod_template() -> bytes:
-    text = json.dumps(json.loads(REVIEW)["request"]["object"])
-    pod = json.loads(text.replace("checkout", f"app-{APP}").replace("9c0d1e2f3a4b", APP))
+    pod = replica()
     metadata = pod["metadata"]
     metadata.update(name=f"app-{APP}-{SERIAL}", namespace=f"team-{TEAM}", uid=f"{SERIAL:0>36}")
     metadata.update(resourceVersion=_VERSION, creationTimestamp="2023-11-14T22:13:20Z")
@@ -90,17 +83,10 @@ class Objects:
 @contextlib.contextmanager
 def reconciler(tree: Path, objects: Objects) -> Iterator[tuple[Server, MockApi]]:
     with tempfile.TemporaryDirectory() as folder, MockApi(objects.collections()) as api:
-        kubeconfig, port = Path(folder, "kubeconfig"), free_port()
+        kubeconfig = Path(folder, "kubeconfig")
         kubeconfig.write_text(api.kubeconfig())
-        command = [sys.executable, "-m", "podsluice", "reconciler", "--kubeconfig", kubeconfig]
-        command += ["--listen", f"{LOOPBACK}:{port}", "--policies", tree / "policies/default.yaml"]
-        env = {**os.environ, "PYTHONPATH": str(tree / "webhook")}
-        server = Server("reconciler", command, Path(folder), port=port, env=env)
-        server.start()
-        try:
+        with reconciler_of(tree, kubeconfig, tree / "policies/default.yaml") as server:
             yield server, api
-        finally:
-            server.kill()
 
 
 def _when_logged(servers: list[Server], *messages: str) -> list[list[float]]:
@@ -132,11 +118,8 @@ def _event_cost(sides: list[tuple[Server, MockApi]], objects: Objects) -> list[f
 
 def run(rounds: int) -> Iterator[Figure]:
     objects = Objects(size(5000))
-    with tempfile.TemporaryDirectory() as release, contextlib.ExitStack() as stack:
-        archive = subprocess.check_output(["git", "archive", RELEASE, "webhook", "policies"])
-        subprocess.run(["tar", "-x", "-C", release], input=archive, check=True)
-        subprocess.run([sys.executable, "-m", "compileall", "-q", release], check=True)
-        sides = [stack.enter_context(reconciler(tree, objects)) for tree in (ROOT, Path(release))]
+    with checked_out() as release, contextlib.ExitStack() as stack:
+        sides = [stack.enter_context(reconciler(tree, objects)) for tree in (TODAY, release)]
         ours, theirs = _when_logged([server for server, _ in sides], '"leading"', "caught up")
         time.sleep(1)
         now, then = zip(*(_event_cost(sides, objects) for _ in range(rounds)), strict=True)

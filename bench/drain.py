@@ -60,7 +60,7 @@ def by_reconciler(plane: ControlPlane) -> float:
 def run(rounds: int) -> Iterator[Figure]:
     rates, patches = {by_bare_loop: [], by_reconciler: []}, 0.0
     with ControlPlane(scheduler=False, controller_manager=False) as plane:
-        template = pod_template(plane, gated=True)
+        template = pod_template(plane, "gated")
         plane.create_namespace("team-000")
         for _ in range(rounds):
             for drain, found in rates.items():

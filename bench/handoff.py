@@ -35,46 +35,55 @@ class _GateRemovals:
             self.seen.put((pod.metadata.name, time.perf_counter()))
 
 
-def measure(plane: ControlPlane, what: str, rounds: int) -> Figure:
+class Handoffs:
     """A reconciler must be running POLICY. Both sides end when the same watch shows the removal."""
-    api, removals, numbers = plane.api, _GateRemovals(), itertools.count()
-    collection = paths.pods(plane.create_namespace(NAMESPACE))
-    watch = observe(api, collection, removals.put)
 
-    def create(gate: str, image: str) -> dict:
+    def __init__(self, plane: ControlPlane) -> None:
+        self._api, self._removals, self._numbers = plane.api, _GateRemovals(), itertools.count()
+        self._collection = paths.pods(plane.create_namespace(NAMESPACE))
+        self._watch = observe(plane.api, self._collection, self._removals.put)
+        self._ours = self._create(DEFAULT_GATE, "ours:1")["name"]
+        assert self._removals.seen.get(timeout=60)[0] == self._ours
+        self._bare = self._create("example.com/never", "bare:1")["name"]
+
+    def __enter__(self) -> "Handoffs":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._watch.stop()
+
+    def time_one(self) -> tuple[float, float]:
+        """By the reconciler, and by two bare writes."""
+        self._ours, by_reconciler = self._hand_over(self._ours, DEFAULT_GATE, "ours:1")
+        self._bare, by_writes = self._hand_over(self._bare, _BARE_GATE, "bare:1")
+        return by_reconciler, by_writes
+
+    def beside_bare_writes(self, what: str, rounds: int) -> Figure:
+        medians = []
+        for _ in range(rounds):
+            pairs = [self.time_one() for _ in range(HANDOFFS)]
+            medians.append([statistics.median(side) for side in zip(*pairs, strict=True)])
+        sides = list(zip(*medians, strict=True))
+        detail = " beside ".join(f"{statistics.median(side) * 1e3:.1f} ms" for side in sides)
+        return Figure(what, median_ratio(*sides), detail=detail, at_most=2)
+
+    def _create(self, gate: str, image: str) -> dict:
         marks = {"gates": [gate], "annotations": {DEFAULT_HASH_ANNOTATION: "0"}}
-        return api.create(collection, manifests.pod(f"pod-{next(numbers)}", image, **marks))[
-            "metadata"
-        ]
+        pod = manifests.pod(f"pod-{next(self._numbers)}", image, **marks)
+        return self._api.create(self._collection, pod)["metadata"]
 
-    def hand_over(holder: str, gate: str, image: str) -> tuple[str, float]:
-        pod = create(gate, image)
+    def _hand_over(self, holder: str, gate: str, image: str) -> tuple[str, float]:
+        pod = self._create(gate, image)
         time.sleep(0.03)  # The create itself must be over and done with.
         began = time.perf_counter()
-        api.open(
+        self._api.open(
             "PATCH",
-            f"{collection}/{holder}/status",
+            f"{self._collection}/{holder}/status",
             {"status": {"phase": "Running"}},
             content_type=MERGE_PATCH,
         )
         if gate == _BARE_GATE:
-            remove_gate(api, NAMESPACE, pod["name"], pod["uid"], gate, time.time())
-        name, seen_at = removals.seen.get(timeout=60)
+            remove_gate(self._api, NAMESPACE, pod["name"], pod["uid"], gate, time.time())
+        name, seen_at = self._removals.seen.get(timeout=60)
         assert name == pod["name"]
         return name, seen_at - began
-
-    ours = create(DEFAULT_GATE, "ours:1")["name"]
-    assert removals.seen.get(timeout=60)[0] == ours
-    bare = create("example.com/never", "bare:1")["name"]
-    medians = []
-    for _ in range(rounds):
-        pairs = []
-        for _ in range(HANDOFFS):
-            ours, by_reconciler = hand_over(ours, DEFAULT_GATE, "ours:1")
-            bare, by_writes = hand_over(bare, _BARE_GATE, "bare:1")
-            pairs.append((by_reconciler, by_writes))
-        medians.append([statistics.median(side) for side in zip(*pairs, strict=True)])
-    watch.stop()
-    sides = list(zip(*medians, strict=True))
-    detail = " beside ".join(f"{statistics.median(side) * 1e3:.1f} ms" for side in sides)
-    return Figure(what, median_ratio(*sides), detail=detail, at_most=2)

@@ -11,14 +11,17 @@ from podsluice.model.images import distinct_images
 from tests.support.world import World, policy, policy_set
 
 POLICIES, REPLICAS, PODS_PER_NODE = 50, 50, 30
+EXPRESSIONS = [
+    *(f"pod.labels[?'team'].orValue('') == 'team-{n}'" for n in range(1, POLICIES)),
+    "pod.ownerName.startsWith('app')",
+]
+"""Only the last one matches, so every one is run."""
 
 
 def documents(limit: int | str) -> list[str]:
-    """Only the last one matches, so every expression is run."""
-    tests = [f"pod.labels[?'team'].orValue('') == 'team-{n}'" for n in range(1, POLICIES)]
     policies = [
         policy(limit, f"p{n:02}", {"match": {"expressions": [test]}}, maxWait="Never")
-        for n, test in enumerate([*tests, "pod.ownerName.startsWith('app')"])
+        for n, test in enumerate(EXPRESSIONS)
     ]
     return [*policies, DEFAULT_BUDGET]
 

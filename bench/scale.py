@@ -3,12 +3,16 @@
 import contextlib
 import itertools
 import json
+import statistics
 import threading
 import time
 from collections.abc import Iterator
 
 from bench import handoff
-from bench.figures import Figure, resident_bytes, size
+from bench.churn import Churn, Numbers
+from bench.figures import Figure, cpu_seconds, resident_bytes, size
+from bench.first_release import checked_out, reconciler_of
+from bench.policy_edit import EXPRESSIONS
 from bench.seeding import APP, NODE, SERIAL, TEAM, event_template, node_template, pod_template
 from podsluice.kube import paths
 from podsluice.kube.client import ApiError
@@ -19,23 +23,29 @@ from podsluice.sandbox.product import Podsluice
 from podsluice.sandbox.server import Server
 from tests.support import manifests
 from tests.support.cluster import as_yaml
-from tests.support.rollouts import paced
+from tests.support.rollouts import RAMP, paced
 from tests.support.waiting import wait_until
 
 PODS_PER_NODE, REPLICAS, TEAMS = 30, 50, 100
 PROBE_TIMEOUT = 1.0
 """Kubernetes' default."""
+CHURN_SECONDS = 120
+_NO_TIME_OUTS = {"slotTimeout": "Never", "maxWait": "Never"}
+HOLD_ALL = paced(0, **_NO_TIME_OUTS)
+RAMPS_BY_EXPRESSION = [
+    paced(RAMP, f"p{n:02}", {"match": {"expressions": [test]}}, **_NO_TIME_OUTS)
+    for n, test in enumerate(EXPRESSIONS)
+]
 _LEASE = f"{paths.leases(DEFAULT_SYSTEM_NAMESPACE)}/{LEASE_NAME}"
 
 
-def policies(limit: str) -> str:
-    everything = paced(limit, "everything", slotTimeout="Never", maxWait="Never")
+def policies(*pacing: dict) -> str:
     learned = manifests.budget(match={}, perRegistry=True, maxInFlight="max(100000, capacity)")
-    return as_yaml(everything, learned, handoff.POLICY)
+    return as_yaml(*pacing, learned, handoff.POLICY)
 
 
-def seed_pods(plane: ControlPlane, nodes: int) -> None:
-    """One pod in fifteen is gated."""
+def seed_pods(plane: ControlPlane, nodes: int) -> list[Numbers]:
+    """One pod in fifteen is gated. Returns the others."""
     pods = nodes * PODS_PER_NODE
     numbers = [
         {SERIAL: n, APP: n // REPLICAS, TEAM: n // REPLICAS % TEAMS, NODE: n % nodes}
@@ -43,7 +53,7 @@ def seed_pods(plane: ControlPlane, nodes: int) -> None:
     ]
     for team in range(TEAMS):
         plane.create_namespace(f"team-{team:03}")
-    gated, running = pod_template(plane, gated=True), pod_template(plane, gated=False)
+    gated, running = pod_template(plane, "gated"), pod_template(plane, "running")
     plane.api_server.kill()  # It loads faster from a list than from a watch.
     gated.copy(numbers[: pods // 15])
     running.copy(numbers[pods // 15 :])
@@ -51,6 +61,7 @@ def seed_pods(plane: ControlPlane, nodes: int) -> None:
     # This is refused until its watch cache has loaded.
     cached = {"resourceVersion": "0", "fieldSelector": "spec.nodeName=none"}
     wait_until(lambda: _answers(plane, cached), "the API server's cache", timeout=600)
+    return numbers[pods // 15 :]
 
 
 def _answers(plane: ControlPlane, params: dict) -> bool:
@@ -104,43 +115,98 @@ class Prober:
 
 
 def memory_without_pods(plane: ControlPlane) -> int:
-    with Podsluice(plane, policies("0"), webhook=False) as podsluice:
+    with Podsluice(plane, policies(HOLD_ALL), webhook=False) as podsluice:
         logged_at(podsluice.reconciler, "caught up")
         resident = resident_bytes(podsluice.reconciler.pid)
         podsluice.reconciler.terminate()
     return resident
 
 
+def until_it_leads(server: Server, began: float) -> tuple[float, float]:
+    """Time, and CPU time."""
+    return logged_at(server, '"leading"') - began, cpu_seconds(server.pid)
+
+
+def start_of_first_release(plane: ControlPlane) -> tuple[float, float]:
+    with checked_out() as tree:
+        (policy := tree / "policy.yaml").write_text(as_yaml(HOLD_ALL))
+        began = time.time()
+        with reconciler_of(tree, plane.kubeconfig, policy) as server:
+            start = until_it_leads(server, began)
+    plane.api.delete(_LEASE)
+    return start
+
+
+def pause_in_takeover(podsluice: Podsluice, leader: Server) -> float:
+    """From the leader's SIGTERM. The cluster is quiet, which is the slower case."""
+    standby = podsluice.launch("reconciler", [])
+    wait_until(lambda: standby.is_ok("/readyz"), "the standby", timeout=900)
+    time.sleep(10)
+    began = time.time()
+    leader.terminate()
+    return logged_at(standby, "caught up") - began
+
+
+def under_churn(churn: Churn, handoffs: handoff.Handoffs, server: Server) -> Iterator[Figure]:
+    """The churn must have just started."""
+
+    def releases() -> float:
+        return server.metrics().total("podsluice_releases_total")
+
+    began, released, cpu, pairs = time.monotonic(), releases(), cpu_seconds(server.pid), []
+    while (seconds := time.monotonic() - began) < CHURN_SECONDS:
+        pairs.append(handoffs.time_one())
+    churn.stop()
+    pod_events = churn.pod_writes + releases() - released
+    ours, bare = (statistics.quantiles(side, n=100) for side in zip(*pairs, strict=True))
+    rates = f"{pod_events / seconds:.0f} pod and {churn.node_writes / seconds:.0f} node events"
+    detail = f"median {ours[49]:.3f} s of {len(pairs)}; two bare writes {bare[98]:.3f} s"
+    yield Figure(f"  slot to release under {rates} a second, p99", ours[98], " s", detail, 1)
+    yield Figure("  its CPU meanwhile", (cpu_seconds(server.pid) - cpu) / seconds, " cores")
+
+
 def at_size(nodes: int, rounds: int) -> Iterator[Figure]:
     pods, full = nodes * PODS_PER_NODE, nodes == 5000
     with ControlPlane(scheduler=False, controller_manager=False) as plane:
         node_template(plane).copy({NODE: n, APP: n % 200, TEAM: n % 3} for n in range(nodes))
-        empty = memory_without_pods(plane)
-        seed_pods(plane, nodes)
+        empty, churn = memory_without_pods(plane), Churn(plane)
+        running = seed_pods(plane, nodes)
         events = event_template(plane)
         events.copy({SERIAL: n} for n in range(pods // 3))
-        with Podsluice(plane, policies("0"), webhook=False, reconcilers=0) as podsluice:
+        first_release = start_of_first_release(plane)
+        with Podsluice(plane, policies(HOLD_ALL), webhook=False, reconcilers=0) as podsluice:
             began, server = time.time(), podsluice.launch("reconciler", [])
             with Prober(plane, server) as prober:
-                led_at, caught_up_at = (
-                    logged_at(server, '"leading"'),
-                    logged_at(server, "caught up"),
-                )
+                start = until_it_leads(server, began)
+                for kind, now, then in zip(("time", "CPU"), start, first_release, strict=True):
+                    what = f"{kind} until it leads at {pods:,} pods, beside the first release"
+                    detail = f"{now:.1f} beside {then:.1f} s"
+                    yield Figure(what, now / then, "x", detail, 0.6 if full else None)
+                cold = logged_at(server, "caught up") - began
+                yield Figure("  until it releases", cold, " s")
                 # It matches every pod anew, and frees one pod of each gated workload.
-                podsluice.write_policy(policies("max(1, 2 * warmNodes)"))
+                podsluice.write_policy(policies(*RAMPS_BY_EXPRESSION))
                 edit = logged_at(server, '"released"') - logged_at(server, "reloaded")
+                yield Figure(
+                    "  pause for an edit to 50 expression-only policies", edit, " s", at_most=2
+                )
                 wait_until(lambda: server.log().count('"released"'), equals=pods // 15 // REPLICAS)
                 events.copy({SERIAL: n} for n in range(pods // 3, pods // 2))
-                time.sleep(3)  # Until the next renewal.
-            assert server.metrics().total("podsluice_pods") == pods
-            yield handoff.measure(plane, f"slot to release at {pods:,} pods", rounds)
+                wait_until(lambda: server.metrics().total("podsluice_pods"), equals=pods)
+                with handoff.Handoffs(plane) as handoffs:
+                    yield handoffs.beside_bare_writes("  slot to release", rounds)
+                    quiet = resident_bytes(server.pid, "VmHWM")
+                    if nodes >= 1000:  # A smaller cluster would be replaced many times over.
+                        churn.start(running, nodes)
+                        yield from under_churn(churn, handoffs, server)
             peak = resident_bytes(server.pid, "VmHWM")
             terms = server.log().count('"leading"')
-    yield Figure("  peak memory", peak / 1e6, " MB", at_most=500 if full else None)
+            pause = pause_in_takeover(podsluice, server)
+    what = "  pause when a warm standby takes over, beside a cold start"
+    yield Figure(what, pause / cold, "x", f"{pause:.2f} s", 0.1 if full else None)
+    detail = f"{quiet / 1e6:.0f} MB before any churn"
+    yield Figure("  peak memory", peak / 1e6, " MB", detail, 500 if full else None)
     yield Figure("  memory with the nodes alone", empty / 1e6, " MB")
-    yield Figure("  start, until it leads", led_at - began, " s")
-    yield Figure("  from then, until it releases", caught_up_at - led_at, " s")
-    yield Figure("  edit of the policy of every pod, until it releases", edit, " s")
     if full:
         yield Figure("  memory a pod", (peak - empty) / pods / 1e3, " kB", at_most=3)
         yield Figure(

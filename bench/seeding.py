@@ -8,6 +8,7 @@ import base64
 import itertools
 import json
 from collections.abc import Iterable, Mapping
+from typing import Literal
 
 import urllib3
 
@@ -23,7 +24,6 @@ from tests.support import manifests
 SERIAL, APP, NODE, TEAM = "sssssss", "wwwww", "nnnnn", "ttt"
 _PUTS_PER_TRANSACTION = 128
 _LONG_AGO = format_time(1_700_000_000)
-_uids = itertools.count()
 
 
 def _text(data: bytes) -> str:
@@ -49,10 +49,9 @@ class Template:
         self._transact({"requestDeleteRange": {"key": key}} for key in keys)
 
     def _copy_for(self, by_token: Mapping[str, int]) -> dict[str, str]:
-        key, value = (
-            self._key,
-            self._value.replace(self._uid, self._uid[:24] + b"%012d" % next(_uids)),
-        )
+        # A later copy under the same number is a change of the same object.
+        uid = b"00000000-0000-0000-0000-%012d" % by_token.get(SERIAL, by_token.get(NODE, 0))
+        key, value = self._key, self._value.replace(self._uid, uid)
         for token, number in by_token.items():
             old, new = token.encode(), b"%0*d" % (len(token), number)
             key, value = key.replace(old, new), value.replace(old, new)
@@ -95,12 +94,17 @@ def running_status(pod: dict) -> dict:
     }
 
 
-def pod_template(plane: ControlPlane, *, gated: bool) -> Template:
-    """The sample review's pod, with labels, an owner and images by APP, in a namespace by TEAM."""
+def replica() -> dict:
+    """The sample review's pod, with labels, an owner and images by APP."""
     text = json.dumps(json.loads(REVIEW)["request"]["object"])
-    pod = json.loads(
-        text.replace("checkout", f"app-{APP}").replace("9c0d1e2f3a4b", f"0000000{APP}")
-    )
+    text = text.replace("checkout", f"app-{APP}").replace("9c0d1e2f3a4b", f"0000000{APP}")
+    # The API server names each pod's token volume at random, so no two specs are the same.
+    return json.loads(text.replace("kube-api-access-7xk2p", f"kube-api-access-{SERIAL}"))
+
+
+def pod_template(plane: ControlPlane, stage: Literal["gated", "bound", "running"]) -> Template:
+    """In a namespace by TEAM."""
+    pod, gated = replica(), stage == "gated"
     metadata, namespace = pod["metadata"], plane.create_namespace(f"team-{TEAM}")
     del metadata["managedFields"]
     metadata.update(name=f"app-{APP}-{SERIAL}", namespace=namespace)
@@ -115,7 +119,7 @@ def pod_template(plane: ControlPlane, *, gated: bool) -> Template:
         pod["spec"]["nodeName"] = f"node-{NODE}"
     uid = plane.api.create(paths.pods(namespace), pod)["metadata"]["uid"]
     path = paths.pod(namespace, metadata["name"])
-    if not gated:
+    if stage == "running":
         plane.api.patch(f"{path}/status", {"status": running_status(pod)}, STRATEGIC_PATCH)
     return Template(plane, path, _key("pods", namespace, metadata["name"]), uid)
 

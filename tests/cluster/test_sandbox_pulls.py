@@ -147,7 +147,9 @@ def test_an_image_volumes_error_shows_on_the_container_that_mounts_it(cluster):
     manifest = pod("a", node=node, volumes=[{"name": "v", "image": {"reference": "weights:1"}}])
     manifest["spec"]["containers"][0]["volumeMounts"] = [{"name": "v", "mountPath": "/v"}]
     created = cluster.create(manifest)
-    wait_until(lambda: waits_with(cluster, created, "could not fetch content descriptor"))
+    has_image_volumes = cluster.api.get("/version")["minor"] != "30"
+    if has_image_volumes:
+        wait_until(lambda: waits_with(cluster, created, "could not fetch content descriptor"))
     cluster.registry.answer(Answer.OK)
     wait_until(lambda: cluster.recorder.count(ready=True))
-    assert cluster.registry.total("weights:1") == 1
+    assert cluster.registry.total("weights:1") == (1 if has_image_volumes else 0)

@@ -188,7 +188,7 @@ def test_pods_are_steered_to_warm_nodes_unless_the_server_refuses(cluster):
     ours = {"weight": 29, "preference": {"matchExpressions": [hosts]}}
     for made in cluster.pods():
         assert made["spec"]["affinity"] == {"nodeAffinity": {PREFERRED: [own, ours]}}
-        assert made["metadata"]["generation"] == 2
+        assert made["metadata"].get("generation", 2) == 2  # Pods have one from 1.33.
     assert cluster.registry.total() == 0
 
     rule = {

@@ -57,7 +57,7 @@ def as_usual(serve):
 def stream(*steps):
     """A watch's answer. A step is an event, bytes, an error to raise or a function to call."""
 
-    def chunks(size):
+    def chunks(size, decode_content=None):
         for step in steps:
             if isinstance(step, Exception):
                 raise step

@@ -43,8 +43,9 @@ class ApiError(Exception):
 class Api:
     """One cluster. Safe to share between threads, but not across a fork."""
 
-    def __init__(self, host: str, transport: Transport) -> None:
+    def __init__(self, host: str, transport: Transport, *, may_compress: bool = True) -> None:
         self.host = host
+        self._may_compress = may_compress
         self._pool = transport
 
     def open(
@@ -58,10 +59,13 @@ class Api:
         accept: str = JSON,
         timeout: float = 10.0,
         stream: bool = False,
+        compressed: bool = False,
     ) -> urllib3.BaseHTTPResponse:
         """Sends one request, with no retries but for renewed credentials. Raises ApiError."""
         url = f"{self.host}{path}?{urlencode(params)}" if params else f"{self.host}{path}"
         headers = {"Accept": accept, "Content-Type": content_type, "User-Agent": "podsluice"}
+        if compressed and self._may_compress:
+            headers["Accept-Encoding"] = "gzip"
         try:
             response = self._pool.urlopen(
                 method,
@@ -151,7 +155,8 @@ def connect_to(target: Target) -> Api:
     # Imported late, since offline commands never need it.
     from podsluice.kube.kubeconfig.transport import AuthenticatedTransport
 
-    return Api(target.server, AuthenticatedTransport(target))
+    may_compress = not target.cluster.disable_compression
+    return Api(target.server, AuthenticatedTransport(target), may_compress=may_compress)
 
 
 def context_namespace(kubeconfig: Path | str | None, context: str | None) -> str:

@@ -14,7 +14,7 @@ from podsluice.kube import paths
 from podsluice.kube.client import Api, ApiError
 from podsluice.kube.clock import SYSTEM_CLOCK, Clock
 from podsluice.kube.custom_resources import ClusterSource
-from podsluice.kube.large_pods import PodTrimmer
+from podsluice.kube.large_pods import PodTrimmer, has_few_annotations
 from podsluice.kube.locked import Locked
 from podsluice.kube.pull_events import watch_pull_events
 from podsluice.kube.shared_state import find_damage, read_bypasses
@@ -26,6 +26,7 @@ from podsluice.model.marks import STATE_CONFIG_MAP, WOKEN_AT_ANNOTATION
 from podsluice.model.nodes import node_of
 from podsluice.model.pods import Pod, pod_of
 from podsluice.model.pull_events import PullEvent
+from podsluice.model.replicas import Replicas
 from podsluice.policy.source import PolicySource
 
 log = logging.getLogger(__name__)
@@ -245,6 +246,7 @@ class _Pods(_Handler[wire.StoredPod]):
         """UIDs, for the checks of the watch, which must not wait for the lock."""
         self._fingerprints: dict[str, int | None] = {}
         """By UID. Most events change only fields that we do not read, and end at this check."""
+        self._replicas: Replicas | None = None
 
     def _key(self, item: wire.StoredPod) -> str:
         return item.metadata.uid
@@ -253,30 +255,39 @@ class _Pods(_Handler[wire.StoredPod]):
         return state.pods
 
     def _store(self, item: wire.StoredPod, watched: bool) -> bool:
-        cluster, uid, fingerprint = self._cluster, item.metadata.uid, _fingerprint(item)
+        uid, fingerprint = item.metadata.uid, _fingerprint(item)
         if watched and fingerprint is not None and self._fingerprints.get(uid) == fingerprint:
             return False
-        item, left_out = cluster.trimmer.trim(item)
+        left_out: list[str] = []
         try:
-            changed = self._put(pod_of(item, cluster.installation), watched)
+            changed = self._put(self._read(item, left_out), watched)
         except Exception as error:  # One pod must not stop the rest, nor keep its own gate.
-            left_out.append(f"its status and most of its spec ({error!r})")
+            left_out[:] = [f"its status and most of its spec ({error!r})"]
             changed = self._put_bare_minimum(item, watched, left_out)
         if left_out:
-            cluster.pod_watch.unreadable.note(item.metadata, left_out)
+            self._cluster.pod_watch.unreadable.note(item.metadata, left_out)
             self._fingerprints.pop(uid, None)
         else:
             self._fingerprints[uid] = fingerprint
         return changed
+
+    def _read(self, item: wire.StoredPod, left_out: list[str]) -> Pod:
+        if self._replicas and (pod := self._replicas.pod_of(item)):
+            return pod
+        cluster = self._cluster
+        item, left_out[:] = cluster.trimmer.trim(item)
+        pod = pod_of(item, cluster.installation)
+        if not left_out and has_few_annotations(item):  # Then no replica needs trimming either.
+            self._replicas = Replicas(item, pod, cluster.installation)
+        return pod
 
     def _put_bare_minimum(self, item: wire.StoredPod, watched: bool, left_out: list[str]) -> bool:
         spec = wire.StoredPodSpec(
             scheduling_gates=item.spec.scheduling_gates, node_name=item.spec.node_name
         )
         try:
-            self._put(
-                pod_of(wire.StoredPod(item.metadata, spec), self._cluster.installation), watched
-            )
+            bare, _ = self._cluster.trimmer.trim(wire.StoredPod(item.metadata, spec))
+            self._put(pod_of(bare, self._cluster.installation), watched)
         except Exception as error:
             left_out[:] = [f"any field ({error!r})"]
         return True

@@ -97,6 +97,11 @@ class PodTrimmer:
         return digest in self._large_constraints
 
 
+def has_few_annotations(pod: wire.StoredPod) -> bool:
+    """Whether they are kept whatever their values."""
+    return len(pod.metadata.annotations or ()) <= _FEW_ENTRIES
+
+
 def _node_affinity(spec: wire.StoredPodSpec) -> wire.NodeAffinity:
     return (spec.affinity and spec.affinity.node_affinity) or wire.NodeAffinity()
 

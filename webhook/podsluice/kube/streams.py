@@ -19,10 +19,10 @@ _KEEPALIVE = {"TCP_KEEPIDLE": 10, "TCP_KEEPINTVL": 3, "TCP_KEEPCNT": 3}
 
 
 def read_at_most(response: urllib3.BaseHTTPResponse, most: int) -> bytes | None:
-    """The whole body, or None if it is longer. Raises ApiError if the stream breaks."""
+    """The whole body, decompressed, or None if it is longer. Raises ApiError if it breaks."""
     body = io.BytesIO()
     try:
-        for chunk in _chunks(response):
+        for chunk in _chunks(response.stream(_CHUNK, decode_content=True)):
             body.write(chunk)
             if body.tell() > most:
                 response.close()
@@ -35,7 +35,7 @@ def read_at_most(response: urllib3.BaseHTTPResponse, most: int) -> bytes | None:
 def bounded_lines(response: urllib3.BaseHTTPResponse) -> Iterator[bytes]:
     """Lines as they come. Raises ApiError if the stream breaks, DecodeError if one is endless."""
     begun = bytearray()
-    for chunk in _chunks(response):
+    for chunk in _chunks(response.stream(_CHUNK)):
         *lines, rest = chunk.split(b"\n")
         if lines and begun:
             lines[0] = bytes(begun) + lines[0]
@@ -59,8 +59,8 @@ def allow_silence(response: urllib3.BaseHTTPResponse, seconds: float) -> None:
                 connected.setsockopt(socket.IPPROTO_TCP, getattr(socket, option), value)
 
 
-def _chunks(response: urllib3.BaseHTTPResponse) -> Iterator[bytes]:
+def _chunks(stream: Iterator[bytes]) -> Iterator[bytes]:
     try:
-        yield from response.stream(_CHUNK)
+        yield from stream
     except (urllib3.exceptions.HTTPError, OSError) as error:
         raise ApiError(0, f"the stream broke: {error}") from error

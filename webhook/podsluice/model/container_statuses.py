@@ -1,5 +1,6 @@
 """What a pod's container statuses show about its images."""
 
+from operator import attrgetter
 from typing import NamedTuple
 
 from podsluice.model import wire
@@ -18,6 +19,7 @@ _ONLY_AFTER_A_PULL = frozenset(
         "CrashLoopBackOff",
     }
 )
+_READ_OF_A_STATUS = attrgetter("name", "image", "image_id", "state.waiting")
 
 
 class ImageProgress(NamedTuple):
@@ -68,7 +70,7 @@ def image_progress(
 def summary_of(status: wire.PodStatus) -> object:
     """All that `image_progress` reads of a status. Replicas mostly agree in it."""
     statuses = (*(status.init_container_statuses or ()), *(status.container_statuses or ()))
-    return status.phase, [(s.name, s.image, s.image_id, s.state.waiting) for s in statuses]
+    return status.phase, *map(_READ_OF_A_STATUS, statuses)
 
 
 def _runs(image: str, reported: wire.ContainerStatus) -> bool:

@@ -63,6 +63,13 @@ def parse_time(text: str) -> float:
     return moment.timestamp()
 
 
+def time_or_none(text: object) -> float | None:
+    try:
+        return parse_time(text) if isinstance(text, str) else None
+    except (ValueError, OverflowError):
+        return None
+
+
 def format_time(seconds: float, *, micro: bool = False) -> str:
     """Leases and Events need exactly six fractional digits: `micro`.
 

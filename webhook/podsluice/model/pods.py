@@ -1,6 +1,7 @@
 """The record that is kept of every pod in the cluster."""
 
 import hashlib
+from datetime import timedelta
 
 import msgspec
 from msgspec.structs import replace
@@ -13,7 +14,7 @@ from podsluice.model.container_statuses import (
     started_at,
     summary_of,
 )
-from podsluice.model.durations import parse_time
+from podsluice.model.durations import time_or_none
 from podsluice.model.images import pulls_always
 from podsluice.model.marks import GATED_LABEL, REJECTION_MARK, RELEASED_AT_ANNOTATION, Installation
 from podsluice.model.pull_errors import PullError
@@ -23,6 +24,8 @@ from podsluice.model.view import PodView, containers_of, controller_of, view_of_
 _Pairs = tuple[tuple[str, str], ...]
 _LARGEST_PREFERENCES = 16 * 1024
 _MOST_SPECS = 4096
+_NO_CONDITION = wire.Condition()
+_ONE_SECOND = timedelta(seconds=1)
 
 
 class Constraints(msgspec.Struct, frozen=True, gc=False, cache_hash=True):
@@ -138,43 +141,61 @@ def pod_of(stored: wire.StoredPod, installation: Installation) -> Pod:
     metadata, spec, status = stored.metadata, stored.spec, stored.status
     common, namespace = _common_part_of(spec), metadata.namespace or "default"
     view = _shared_view(with_metadata(common.view, metadata, namespace, installation))
-    annotations = metadata.annotations or {}
     gates = common.gates
-    scheduled = wire.condition(status.conditions, "PodScheduled")
-    ready = wire.condition(status.conditions, "Ready")
     pulled, images_on_node, pull_error = common.progress(spec, status, _is_unedited(metadata))
-    is_timed = RELEASED_AT_ANNOTATION in annotations
-    return Pod(
-        uid=metadata.uid,
-        name=metadata.name,
+    as_its_replicas = Pod(
+        uid="",
+        name="",
+        created_at=0.0,
         view=view,
         owner=shared(controller_of(metadata).uid or _bare_owner(view)),
         constraints=common.constraints,
         pulls_always=common.pulls_always,
         pulls_never=common.pulls_never,
-        created_at=wire.seconds(metadata.creation_timestamp) or 0.0,
         has_gate=installation.gate in gates,
-        has_hash=installation.hash_annotation in annotations,
+        has_hash=installation.hash_annotation in (metadata.annotations or ()),
         other_gates=tuple(gate for gate in gates if gate != installation.gate) if gates else (),
-        released_at=_time_or_none(annotations.get(RELEASED_AT_ANNOTATION)),
-        node=shared(spec.node_name or ""),
-        bound_at=wire.seconds(scheduled.last_transition_time) if spec.node_name else None,
         phase=shared(status.phase or "Pending"),
-        terminating=metadata.deletion_timestamp is not None,
-        unschedulable=not spec.node_name and scheduled.reason == "Unschedulable",
-        turned_away=not spec.node_name and REJECTION_MARK in (scheduled.message or ""),
         pulled=pulled,
-        ready=ready.status == "True",
-        readiness_changed=_is_later(ready, status),
         images_on_node=images_on_node if spec.node_name else (),
         pull_error=pull_error,
+        has_gated_label=GATED_LABEL in (metadata.labels or ()),
+        preferences=_preferences_of(spec) if installation.gate in gates else (),
+    )
+    return with_own_fields(as_its_replicas, stored, view)
+
+
+def with_own_fields(replica: Pod, stored: wire.StoredPod, view: PodView) -> Pod:
+    """Sets the fields in which replicas differ. `model.replicas` relies on this list."""
+    metadata, spec, status = stored.metadata, stored.spec, stored.status
+    scheduled = ready = _NO_CONDITION
+    for condition in reversed(status.conditions or ()):
+        if condition.type == "PodScheduled":
+            scheduled = condition
+        elif condition.type == "Ready":
+            ready = condition
+    node, is_ready = spec.node_name, ready.status == "True"
+    released = metadata.annotations.get(RELEASED_AT_ANNOTATION) if metadata.annotations else None
+    is_timed = released is not None
+    return replace(
+        replica,
+        uid=metadata.uid,
+        name=metadata.name,
+        view=view,
+        created_at=wire.seconds(metadata.creation_timestamp) or 0.0,
+        released_at=time_or_none(released) if is_timed else None,
+        node=shared(node) if node else "",
+        bound_at=wire.seconds(scheduled.last_transition_time) if node else None,
+        terminating=metadata.deletion_timestamp is not None,
+        unschedulable=not node and scheduled.reason == "Unschedulable",
+        turned_away=not node and REJECTION_MARK in (scheduled.message or ""),
+        ready=is_ready,
+        readiness_changed=_is_later(ready, status),
         in_init_since=in_init_since(spec, status),
         started_at=shared(started_at(status)) if is_timed else None,
         ready_at=shared(wire.seconds(ready.last_transition_time))
-        if is_timed and ready.status == "True"
+        if is_timed and is_ready
         else None,
-        has_gated_label=GATED_LABEL in (metadata.labels or ()),
-        preferences=_preferences_of(spec) if installation.gate in gates else (),
     )
 
 
@@ -227,14 +248,7 @@ def _constraints_of(spec: wire.StoredPodSpec) -> Constraints:
 def _is_later(ready: wire.Condition, status: wire.PodStatus) -> bool:
     if ready.last_transition_time is None or status.start_time is None:
         return False
-    return (ready.last_transition_time - status.start_time).total_seconds() > 1
-
-
-def _time_or_none(text: str | None) -> float | None:
-    try:
-        return None if text is None else parse_time(text)
-    except (ValueError, OverflowError):
-        return None
+    return ready.last_transition_time - status.start_time > _ONE_SECOND
 
 
 def _shared_view(view: PodView) -> PodView:

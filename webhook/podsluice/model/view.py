@@ -99,14 +99,18 @@ def with_metadata(
         namespace=namespace,
         labels=labels,
         annotations={
-            key: value
-            for key, value in annotations.items()
-            if key not in own and len(value.encode(errors="replace")) <= LONGEST_ANNOTATION
+            key: value for key, value in annotations.items() if key not in own and is_short(value)
         },
         owner_kind=owner.kind,
         owner_name=owner.name,
         is_mirror=MIRROR_ANNOTATION in annotations,
     )
+
+
+def is_short(annotation: str) -> bool:
+    """Whether policies see it."""
+    size = len(annotation if annotation.isascii() else annotation.encode(errors="replace"))
+    return size <= LONGEST_ANNOTATION
 
 
 def controller_of(metadata: wire.Metadata) -> wire.OwnerReference:

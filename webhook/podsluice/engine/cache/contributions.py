@@ -1,6 +1,7 @@
 """What one pod adds to the counts: its stage, and the slots that it holds."""
 
 from collections.abc import Callable
+from functools import lru_cache
 
 from podsluice.engine.cache.pod_progress import Activity, PodProgress, Stage
 from podsluice.engine.cache.usage import Allowance, Contribution, Membership, Slots
@@ -10,6 +11,12 @@ from podsluice.policy.types import Until
 Charged = Callable[[PodProgress, Membership, float], tuple[Allowance, ...]]
 
 _PLAIN = {stage: Contribution(stage, failing=False) for stage in Stage}
+
+
+@lru_cache(maxsize=8192)
+def running_on(node: str) -> Contribution:
+    """Of a pod that runs and is Ready. Most do, so those of one node share it."""
+    return Contribution(Stage.DONE, failing=False, healthy_on=node)
 
 
 def contribution_of(

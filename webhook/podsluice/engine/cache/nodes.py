@@ -1,6 +1,6 @@
 """The nodes: which are settled, which hold an image, and what changed."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Collection, Hashable, Iterable
 from dataclasses import dataclass, field
 
 from podsluice.engine.cache.node_affinity import NAME_FIELD, Labels, NodeAffinityIndex
@@ -144,9 +144,11 @@ class Nodes:
             for entry in self._entries.values():
                 self._settle(entry, now)
 
-    def add_image_evidence(self, name: str, images: Iterable[str]) -> None:
+    def add_image_evidence(self, name: str, images: Collection[str]) -> None:
+        if not images:
+            return
+        entry = self._entries.get(name) or self._entry(name)
         for image in images:
-            entry = self._entries.get(name) or self._entry(name)
             entry.image_evidence[image] = count = entry.image_evidence.get(image, 0) + 1
             if count == 1:
                 self._set_held(entry, image, True)

@@ -10,7 +10,7 @@ from podsluice.engine.cache.applicable_budgets import (
     charge_queries,
     may_go_free,
 )
-from podsluice.engine.cache.contributions import contribution_of
+from podsluice.engine.cache.contributions import contribution_of, running_on
 from podsluice.engine.cache.formula_steps import FormulaSteps
 from podsluice.engine.cache.formula_variables import triggers_of
 from podsluice.engine.cache.node_queries import NodeQueries, NodeQuery
@@ -80,8 +80,7 @@ class PodIndexes:
         was_only_counted, tracked.is_only_counted = tracked.is_only_counted, runs
         if runs and was_only_counted:  # Most of a cluster, at a cold start and after an edit.
             tracked.note_progress(self.nodes)
-            done = Contribution(Stage.DONE, False, pod.node) if membership else None
-            self._recount(tracked, membership, done, now)
+            self._recount(tracked, membership, running_on(pod.node) if membership else None, now)
             self.stuck_pods.mark_dirty(pod.owner)
             return
         self._note_progress(tracked)

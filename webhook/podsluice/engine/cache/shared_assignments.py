@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from podsluice.engine.cache.assignment import Assignment, Faults, assign
 from podsluice.model.marks import Installation
-from podsluice.model.view import PodView
+from podsluice.model.view import DAEMON_ANNOTATION, PodView
 from podsluice.policy.policy_set import PolicySet
 from podsluice.policy.types import Budget, Fault, Policy
 
@@ -40,9 +40,11 @@ class SharedAssignments:
         selected = {requirement.key for rule in rules for requirement in rule.match.pod_selector}
         labels = _keys_read("labels", sources)
         self._labels = None if labels is None else labels | selected
-        self._annotations = _keys_read("annotations", sources)
+        annotations = _keys_read("annotations", sources)
+        self._annotations = None if annotations is None else annotations | {DAEMON_ANNOTATION}
         self._reads_owner_name = any("ownerName" in source for source in sources)
         self._known: dict[bytes, tuple[Assignment, tuple[Fault, ...]]] = {}
+        self._last_pod: PodView | None = None
         self._last_read: object = None
         self._last_key = b""
         self._cost = 1 + len(sources)
@@ -69,16 +71,26 @@ class SharedAssignments:
 
     def _key(self, pod: PodView) -> bytes:
         """A digest, so that a pod's large maps do not outlive it here."""
-        view = replace(
-            pod,
-            labels=_only(self._labels, pod.labels),
-            annotations=_only(self._annotations, pod.annotations),
-            owner_name=pod.owner_name if self._reads_owner_name else "",
-        )
-        # Replicas mostly come one after another.
-        if (read := (view, pod.is_daemon, pod.is_warm_pod)) != self._last_read:
-            self._last_read, self._last_key = read, hashlib.sha256(repr(read).encode()).digest()
+        last, self._last_pod = self._last_pod, pod
+        if last is None or not self._differs_only_in_unread_annotations(pod, last):
+            view = replace(
+                pod,
+                labels=_only(self._labels, pod.labels),
+                annotations=_only(self._annotations, pod.annotations),
+                owner_name=pod.owner_name if self._reads_owner_name else "",
+            )
+            if (read := (view, pod.is_warm_pod)) != self._last_read:
+                self._last_read, self._last_key = read, hashlib.sha256(repr(read).encode()).digest()
         return self._last_key
+
+    def _differs_only_in_unread_annotations(self, pod: PodView, other: PodView) -> bool:
+        """As replicas do, which mostly come one after another."""
+        if self._annotations is None:
+            return pod == other
+        for key in self._annotations:
+            if pod.annotations.get(key) != other.annotations.get(key):
+                return False
+        return replace(pod, annotations=other.annotations) == other
 
 
 def _only(keys: set[str] | None, entries: dict[str, str]) -> dict[str, str]:

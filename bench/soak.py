@@ -1,4 +1,4 @@
-"""Ten minutes of churn with random faults. One reconciler is never killed, so that leaks show."""
+"""An hour of churn with random faults. One reconciler is never killed, so that leaks show."""
 
 import contextlib
 import logging
@@ -32,7 +32,7 @@ from tests.support.hanging_webhook import hanging_webhook
 from tests.support.rollouts import paced
 from tests.support.waiting import wait_until
 
-SECONDS = float(os.environ.get("SOAK_SECONDS", 600))
+SECONDS = float(os.environ.get("SOAK_SECONDS", 3600))
 ONLY_FAULTS = os.environ.get("SOAK_FAULTS", "").split()
 APPS = [f"app{number}" for number in range(8)]
 SECOND_NAMESPACE, ITS_APPS = "second", APPS[:3]
@@ -191,19 +191,12 @@ def run(rounds: int) -> Iterator[Figure]:
             wait_until(cluster.recorder.gated, equals=[], timeout=120)
         over, releases = over_releases(cluster)
         stranded = len(cluster.recorder.gated())
-    quarter = max(1, len(memory) // 4)
-    before, after = (
-        statistics.median(part) / 1e6
-        for part in (memory[-2 * quarter : -quarter], memory[-quarter:])
-    )
-    detail = f"{releases:,} releases, {len(memory)} faults"
-    yield Figure("over-releases", over, "", detail, at_most=0)
+    yield Figure("over-releases", over, "", f"{releases:,} releases, {len(memory)} faults", 0)
     yield Figure("stranded pods", stranded, "", at_most=0)
-    course = ", ".join(f"{memory[min(n * quarter, len(memory) - 1)] / 1e6:.1f}" for n in range(5))
+    # Medians of the ten readings up to each point, since a single one moves with the churn.
+    ends = [max(1, len(memory) * n // 4) for n in range(1, 5)]
+    course = [statistics.median(memory[max(0, end - 10) : end]) / 1e6 for end in ends]
+    detail = ", ".join(f"{megabytes:.1f}" for megabytes in course) + " MB after each quarter"
     yield Figure(
-        "memory growth from the third quarter to the last",
-        round(after - before, 1),
-        " MB",
-        f"{course} MB by quarters",
-        at_most=0,
+        "memory growth in the last half", 100 * (course[3] / course[1] - 1), "%", detail, 1
     )

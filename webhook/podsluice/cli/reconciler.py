@@ -1,6 +1,5 @@
 """podsluice reconciler"""
 
-import gc
 from typing import Annotated
 
 import typer
@@ -40,6 +39,7 @@ def reconciler(
     from podsluice.kube.client import connect
     from podsluice.reconciler.process import Reconciler
     from podsluice.serving.logs import configure_logs
+    from podsluice.serving.memory import prepare_for_a_large_cache
 
     address = options.address(listen)
     installation = options.installation_of(gate, hash_annotation, system_namespace)
@@ -52,9 +52,7 @@ def reconciler(
     process = Reconciler(
         connect(kubeconfig, context), state, source, certificates, evict=not no_evict
     )
-    # What a list of pods allocates is kept, so frequent collections would walk it all in vain.
-    gc.freeze()
-    gc.set_threshold(20_000)
+    prepare_for_a_large_cache()
     try:
         healthy = process.run(address)
     except OSError as error:

@@ -18,7 +18,7 @@ from podsluice.model.durations import time_or_none
 from podsluice.model.images import pulls_always
 from podsluice.model.marks import GATED_LABEL, REJECTION_MARK, RELEASED_AT_ANNOTATION, Installation
 from podsluice.model.pull_errors import PullError
-from podsluice.model.sharing import shared, shared_map
+from podsluice.model.sharing import shared, shared_map, shared_time
 from podsluice.model.view import PodView, containers_of, controller_of, view_of_spec, with_metadata
 
 _Pairs = tuple[tuple[str, str], ...]
@@ -192,8 +192,8 @@ def with_own_fields(replica: Pod, stored: wire.StoredPod, view: PodView) -> Pod:
         ready=is_ready,
         readiness_changed=_is_later(ready, status),
         in_init_since=in_init_since(spec, status),
-        started_at=shared(started_at(status)) if is_timed else None,
-        ready_at=shared(wire.seconds(ready.last_transition_time))
+        started_at=shared_time(started_at(status)) if is_timed else None,
+        ready_at=shared_time(wire.seconds(ready.last_transition_time))
         if is_timed and is_ready
         else None,
     )

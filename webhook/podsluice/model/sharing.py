@@ -17,6 +17,9 @@ def _itself(value: Any) -> Any:
 shared: Callable[[_Value], _Value] = lru_cache(maxsize=32768)(_itself)
 """The first equal value that was seen."""
 
+shared_time: Callable[[_Value], _Value] = lru_cache(maxsize=256)(_itself)
+"""Times pass, so they get a small cache of their own."""
+
 
 def shared_map(entries: dict[str, str]) -> dict[str, str]:
     """Never change the result."""

@@ -29,6 +29,7 @@ from podsluice.reconciler.statuses import StatusWriter
 from podsluice.reconciler.stored_windows import StoredWindows
 from podsluice.reconciler.workload_announcer import WorkloadAnnouncer
 from podsluice.serving.address import Address
+from podsluice.serving.memory import give_back_memory
 from podsluice.serving.probes import ProbeServer
 from podsluice.serving.supervisor import Supervisor
 
@@ -105,6 +106,7 @@ class Reconciler:
             signal.signal(number, lambda *_: self._finished.set())
         supervisor = self._supervisor
         supervisor.start("probes", probes.serve_forever)
+        supervisor.start("memory", lambda: give_back_memory(supervisor.stopping))
         self._cluster.start(supervisor.start)
         self._releaser.start(supervisor)
         for duty in self._duties:

@@ -29,7 +29,7 @@ from tests.support.waiting import wait_until
 PODS_PER_NODE, REPLICAS, TEAMS = 30, 50, 100
 PROBE_TIMEOUT = 1.0
 """Kubernetes' default."""
-CHURN_SECONDS = 120
+CHURN_SECONDS, GATED_SHARES = 120, (0.2, 1.0)
 _NO_TIME_OUTS = {"slotTimeout": "Never", "maxWait": "Never"}
 HOLD_ALL = paced(0, **_NO_TIME_OUTS)
 RAMPS_BY_EXPRESSION = [
@@ -147,7 +147,9 @@ def pause_in_takeover(podsluice: Podsluice, leader: Server) -> float:
     return logged_at(standby, "caught up") - began
 
 
-def under_churn(churn: Churn, handoffs: handoff.Handoffs, server: Server) -> Iterator[Figure]:
+def under_churn(
+    churn: Churn, handoffs: handoff.Handoffs, server: Server, at_most: float | None
+) -> Iterator[Figure]:
     """The churn must have just started."""
 
     def releases() -> float:
@@ -156,20 +158,22 @@ def under_churn(churn: Churn, handoffs: handoff.Handoffs, server: Server) -> Ite
     began, released, cpu, pairs = time.monotonic(), releases(), cpu_seconds(server.pid), []
     while (seconds := time.monotonic() - began) < CHURN_SECONDS:
         pairs.append(handoffs.time_one())
-    churn.stop()
-    pod_events = churn.pod_writes + releases() - released
-    ours, bare = (statistics.quantiles(side, n=100) for side in zip(*pairs, strict=True))
-    rates = f"{pod_events / seconds:.0f} pod and {churn.node_writes / seconds:.0f} node events"
-    detail = f"median {ours[49]:.3f} s of {len(pairs)}; two bare writes {bare[98]:.3f} s"
-    yield Figure(f"  slot to release under {rates} a second, p99", ours[98], " s", detail, 1)
-    yield Figure("  its CPU meanwhile", (cpu_seconds(server.pid) - cpu) / seconds, " cores")
+    released = releases() - released - len(pairs)
+    pods, nodes = (churn.pod_writes + released) / seconds, churn.node_writes / seconds
+    what = f"{pods:.0f} pod events, {released / seconds:.0f} of them releases, and {nodes:.0f} node"
+    ours, bare = (
+        statistics.quantiles(side, n=100, method="inclusive") for side in zip(*pairs, strict=True)
+    )
+    detail = f"median {ours[49]:.3f} s of {len(pairs)}; p99 of two bare writes {bare[98]:.3f} s"
+    yield Figure(f"  each second {what} events: hand-off p99", ours[98], " s", detail, at_most)
+    yield Figure("    its CPU meanwhile", (cpu_seconds(server.pid) - cpu) / seconds, " cores")
 
 
 def at_size(nodes: int, rounds: int) -> Iterator[Figure]:
     pods, full = nodes * PODS_PER_NODE, nodes == 5000
     with ControlPlane(scheduler=False, controller_manager=False) as plane:
         node_template(plane).copy({NODE: n, APP: n % 200, TEAM: n % 3} for n in range(nodes))
-        empty, churn = memory_without_pods(plane), Churn(plane)
+        empty, churn = memory_without_pods(plane), Churn(plane, nodes)
         running = seed_pods(plane, nodes)
         events = event_template(plane)
         events.copy({SERIAL: n} for n in range(pods // 3))
@@ -196,9 +200,10 @@ def at_size(nodes: int, rounds: int) -> Iterator[Figure]:
                 with handoff.Handoffs(plane) as handoffs:
                     yield handoffs.beside_bare_writes("  slot to release", rounds)
                     quiet = resident_bytes(server.pid, "VmHWM")
-                    if nodes >= 1000:  # A smaller cluster would be replaced many times over.
-                        churn.start(running, nodes)
-                        yield from under_churn(churn, handoffs, server)
+                    # A smaller cluster would be replaced many times over.
+                    for gated_share in GATED_SHARES if nodes >= 1000 else ():
+                        with churn.of(running, gated_share):
+                            yield from under_churn(churn, handoffs, server, 1 if full else None)
             peak = resident_bytes(server.pid, "VmHWM")
             terms = server.log().count('"leading"')
             pause = pause_in_takeover(podsluice, server)

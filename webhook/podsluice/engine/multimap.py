@@ -60,3 +60,11 @@ class Masks(Generic[Key]):
         else:
             del self._masks[key]
         return True
+
+    def toggle(self, keys: Iterable[Key], bit: int) -> None:
+        masks = self._masks
+        for key in keys:
+            if new := masks.get(key, 0) ^ bit:
+                masks[key] = new
+            else:
+                del masks[key]

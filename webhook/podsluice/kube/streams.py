@@ -3,7 +3,7 @@
 import contextlib
 import io
 import socket
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import msgspec
 import urllib3
@@ -18,16 +18,23 @@ _CHUNK = 65536
 _KEEPALIVE = {"TCP_KEEPIDLE": 10, "TCP_KEEPINTVL": 3, "TCP_KEEPCNT": 3}
 
 
-def read_at_most(response: urllib3.BaseHTTPResponse, most: int) -> bytes | None:
-    """The whole body, decompressed, or None if it is longer. Raises ApiError if it breaks."""
+def read_at_most(
+    response: urllib3.BaseHTTPResponse, most: int, on_start: Callable[[bytes], None]
+) -> bytes | None:
+    """The whole body, decompressed, or None if it is longer. Raises ApiError if it breaks.
+
+    `on_start` gets the first bytes as soon as they come.
+    """
     body = io.BytesIO()
     try:
         for chunk in _chunks(response.stream(_CHUNK, decode_content=True)):
+            if not body.tell():
+                on_start(chunk)
             body.write(chunk)
             if body.tell() > most:
-                response.close()
                 return None
     finally:
+        response.close()  # A connection whose answer was read to the end is back in the pool.
         response.release_conn()
     return body.getvalue()
 

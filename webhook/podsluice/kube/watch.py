@@ -19,7 +19,8 @@ from podsluice.kube.api_errors import needs_relist
 from podsluice.kube.backoff import Backoff
 from podsluice.kube.client import Api, ApiError, Params
 from podsluice.kube.clock import SYSTEM_CLOCK, Clock
-from podsluice.kube.listing import Listing, current_version
+from podsluice.kube.listing import Listing
+from podsluice.kube.pages import current_version
 from podsluice.kube.streams import allow_silence, bounded_lines
 from podsluice.kube.unreadable import Item, Unreadable
 from podsluice.kube.watch_lag import WatchLag, revision_of

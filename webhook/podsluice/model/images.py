@@ -91,7 +91,10 @@ def pulls_always(reference: str, pull_policy: str | None) -> bool:
 
 
 def distinct_images(references: Iterable[str]) -> tuple[str, ...]:
-    return tuple(sorted(set(map(normalise, references))))
+    listed = list(references)
+    # A node lists a hundred names, so they go straight to the cache.
+    all_short = max(map(len, listed), default=0) <= _LONGEST_REFERENCE
+    return tuple(sorted(set(map(_normalise if all_short else normalise, listed))))
 
 
 def hash_images(images: tuple[str, ...]) -> str:

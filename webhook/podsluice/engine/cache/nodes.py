@@ -204,9 +204,12 @@ class Nodes:
         elif old is None or old.ready_since != new.ready_since:
             entry.ready_since = min(new.ready_since, now)  # A kubelet's clock may run ahead.
         self._settle(entry, now)
-        listed = set(new.images if new else ())
-        for image in listed.symmetric_difference(old.images if old else ()):
-            self._set_held(entry, image, image in listed or image in entry.image_evidence)
+        # What the node's pods prove it to hold stays, whatever it lists.
+        changed = set(new.images if new else ()).symmetric_difference(old.images if old else ())
+        if changed := changed.difference(entry.image_evidence):
+            self._holders.toggle(changed, entry.bit)
+            self._changes.images |= changed
+            self._changes.names[entry.name] = None
 
     def _settle(self, entry: _NodeEntry, now: float) -> None:
         next_change = NEVER

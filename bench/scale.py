@@ -188,6 +188,7 @@ def at_size(nodes: int, rounds: int) -> Iterator[Figure]:
                     yield Figure(what, now / then, "x", detail, 0.6 if full else None)
                 cold = logged_at(server, "caught up") - began
                 yield Figure("  until it releases", cold, " s")
+                time.sleep(nodes / 500)  # The Events are listed next, and would share the time.
                 # It matches every pod anew, and frees one pod of each gated workload.
                 podsluice.write_policy(policies(*RAMPS_BY_EXPRESSION))
                 edit = logged_at(server, '"released"') - logged_at(server, "reloaded")

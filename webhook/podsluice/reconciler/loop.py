@@ -22,8 +22,8 @@ _LONGEST_SLEEP = 60.0
 """Timers are on the wall clock, which can be stepped while we sleep."""
 _FAULT_LOG_GAP = 60.0
 _PAUSE_WHEN_BEHIND = 0.05
-_PAUSE_IN_LONG_WORK = 0.004
-"""The lock is not fair: without a pause, the watches would wait until all the work is done."""
+_PAUSE_AFTER_A_PASS = 0.004
+"""Lets one pass cover a burst of events. In long work it also gives the watches the unfair lock."""
 
 
 @dataclass
@@ -76,13 +76,12 @@ class PlannerLoop:
             changed.clear()
             self._busy_since = self._clock.monotonic()
             next_pass = min(self._take_over(), self._pass(woke_at=self._clock.now()))
-            is_unfinished = next_pass <= self._clock.now()
             self._busy_since = NEVER
             if self._releaser.is_behind:
                 # More releases would only queue, so one pass may as well cover many events.
                 self._clock.sleep(_PAUSE_WHEN_BEHIND)
-            elif is_unfinished:
-                self._clock.sleep(_PAUSE_IN_LONG_WORK)
+            else:
+                self._clock.sleep(_PAUSE_AFTER_A_PASS)
             if not self._stopped:
                 self._clock.wait(changed, min(next_pass - self._clock.now(), _LONGEST_SLEEP))
 

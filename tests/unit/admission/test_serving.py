@@ -3,6 +3,7 @@
 import contextlib
 import json
 import shutil
+import signal
 import socket
 import ssl
 import subprocess
@@ -169,6 +170,34 @@ def test_sigterm_finishes_a_request_and_does_not_wait_for_idle_connections(unsta
         busy.send(body[50:])
         response = busy.getresponse()
         assert (response.status, response.getheader("Connection")) == (200, "close")
+        assert webhook.process.wait(30) == 0
+    assert {json.loads(line)["level"] for line in webhook.log.splitlines()} == {"info"}
+
+
+def test_sigterm_under_load_fails_no_request(unstarted):
+    body, answered = json.dumps(REVIEW), []
+
+    def load(connection):
+        while True:
+            connection.request("POST", "/mutate", body)
+            response = connection.getresponse()
+            assert patch_of(json.load(response)["response"])
+            answered.append(connection)
+            if response.will_close:
+                return
+
+    with unstarted.running("--offline") as webhook, ThreadPoolExecutor(4) as pool:
+        loads = [pool.submit(load, webhook.connect()) for _ in range(4)]
+        wait_until(lambda: len(set(answered)) == 4)
+        webhook.process.terminate()
+        assert [each.exception() for each in loads] == [None] * 4
+        assert webhook.process.wait(30) == 0
+
+
+def test_sigint_ends_it_cleanly_with_a_request_half_sent(unstarted):
+    with unstarted.running("--offline") as webhook, contextlib.closing(webhook.connect()) as peer:
+        peer.request("POST", "/mutate", b"{", {"Content-Length": "99"})
+        webhook.process.send_signal(signal.SIGINT)
         assert webhook.process.wait(30) == 0
     assert {json.loads(line)["level"] for line in webhook.log.splitlines()} == {"info"}
 

@@ -5,6 +5,7 @@ import contextlib
 import http.client
 import json
 import socket
+import struct
 import threading
 import time
 from types import SimpleNamespace
@@ -214,6 +215,29 @@ def test_a_peer_that_hangs_up_gives_its_room_back_and_gets_no_answer(served):
     served.go_on.set()
     wait_until(lambda: not asyncio.all_tasks(served.loop))
     assert served.calls == [b"1"]
+
+
+@pytest.mark.parametrize("headers", [[], ["Connection: close"]])
+def test_a_reset_while_reading_is_paused_is_no_error(served, headers):
+    peer, other = served.connect(), served.connect()
+    peer.send(post("/waits", b"1", *headers))
+    wait_until(lambda: served.calls)
+    peer.send(post("/echo"))
+    other.send(post("/echo"))
+    other.answer()
+    peer.socket.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+    peer.close()
+    served.go_on.set()
+    wait_until(lambda: len(served.connections.open) == 1 and not asyncio.all_tasks(served.loop))
+    assert served.errors == []
+
+
+def test_a_peer_that_does_not_hang_up_after_its_last_answer_is_dropped(served):
+    peer = served.connect()
+    peer.send(post("/echo", b"1", "Connection: close"))
+    assert (peer.answer(), served.only_connection().busy) == ((200, b"1"), False)
+    served.on_loop(lambda: served.connections.abort_overdue(time.monotonic() + KEEP_ALIVE))
+    wait_until(lambda: not served.connections.open)
 
 
 def test_the_deadline_follows_what_is_awaited(served):

@@ -57,13 +57,12 @@ class Connection(asyncio.BufferedProtocol):
 
     @property
     def deadline(self) -> float:
-        """A short one to deliver a request or to hang up, else that of the keep-alive."""
+        """A short one to deliver a request, else that of the keep-alive."""
         if self._is_answering():
             return self._active_at + KEEP_ALIVE
         if (began_at := self._reader.began_at) is not None:
             return max(began_at, self._active_at) + RECEIVE_TIMEOUT
-        is_kept = self._used and not self._closing
-        return self._active_at + (KEEP_ALIVE if is_kept else RECEIVE_TIMEOUT)
+        return self._active_at + (KEEP_ALIVE if self._used else RECEIVE_TIMEOUT)
 
     @property
     def busy(self) -> bool:
@@ -100,8 +99,12 @@ class Connection(asyncio.BufferedProtocol):
         waits = self._awaited is not None or not self._writable
         return waits or self._transport.get_write_buffer_size() > 0
 
+    def _has_ended(self) -> bool:
+        """Any write may find that the peer has gone."""
+        return self._closing or self._transport.is_closing()
+
     def _proceed(self) -> None:
-        if self._closing or self._transport.is_closing():
+        if self._has_ended():
             return
         if self._awaited is not None or not self._writable:
             self._set_reading(False)
@@ -109,7 +112,7 @@ class Connection(asyncio.BufferedProtocol):
         reader = self._reader
         if reader.requests:
             self._answer(reader.requests.popleft())
-            if self._closing or self._awaited is not None:
+            if self._awaited is not None or self._has_ended():
                 return
         if reader.requests:
             self._set_reading(False)
@@ -131,7 +134,7 @@ class Connection(asyncio.BufferedProtocol):
 
     def _send_when_ready(self, request: Request, task: asyncio.Future[Response]) -> None:
         self._awaited = None
-        if not (task.cancelled() or self._closing or self._transport.is_closing()):
+        if not (task.cancelled() or self._has_ended()):
             self._send(request, task.result())
             self._proceed()
 
@@ -139,7 +142,7 @@ class Connection(asyncio.BufferedProtocol):
         keep_alive = request.keep_alive and not self._shared.draining
         self._transport.write(serialise(response, request, keep_alive=keep_alive))
         self._used, self._active_at = True, time.monotonic()
-        if not keep_alive:
+        if not (keep_alive or self._has_ended()):
             self._close()
 
     def _wait_for_a_turn(self) -> None:

@@ -13,6 +13,7 @@ from podsluice.serving.certificate import Certificate
 from podsluice.serving.metrics import exposition, new_registry
 
 _BUCKETS = (0.0001, 0.00025, 0.001, 0.0025, 0.01, 0.025, 0.1, 0.25, 1.0, 2.5)
+_BATCH = 64
 
 
 class Verb(StrEnum):
@@ -78,6 +79,7 @@ class Metrics:
                 "When the serving certificate expires; 0 while there is none.",
                 registry=registry,
             ).set_function(lambda: certificate.expires_at or 0)
+        self._unrecorded: list[tuple[Verb, Outcome, float]] = []
         self._calls = {(v, o): calls.labels(v, o) for v in Verb for o in Outcome}
         self._durations = {verb: durations.labels(verb) for verb in Verb}
         self._rejections = {obstacle: rejections.labels(obstacle) for obstacle in Obstacle}
@@ -85,12 +87,21 @@ class Metrics:
             self.wakes.labels(result)
 
     def count_call(self, verb: Verb, outcome: Outcome, seconds: float) -> None:
-        self._calls[verb, outcome].inc()
-        self._durations[verb].observe(seconds)
+        """Call this and `expose` on one thread. In batches, a call costs a fraction of the CPU."""
+        self._unrecorded.append((verb, outcome, seconds))
+        if len(self._unrecorded) >= _BATCH:
+            self._record_calls()
 
     def count_rejections(self, obstacles: Iterable[Obstacle]) -> None:
         for obstacle, count in collections.Counter(obstacles).items():
             self._rejections[obstacle].inc(count)
 
     def expose(self) -> bytes:
+        self._record_calls()
         return exposition(self._registry)
+
+    def _record_calls(self) -> None:
+        for verb, outcome, seconds in self._unrecorded:
+            self._calls[verb, outcome].inc()
+            self._durations[verb].observe(seconds)
+        self._unrecorded.clear()

@@ -5,17 +5,17 @@ import contextlib
 import logging
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from functools import partial
 from typing import TypeVar
 
 from podsluice.engine.cache.state import ClusterState
 from podsluice.engine.placement.placer import Filtered, Placer
-from podsluice.engine.placement.rules import enforcing_policy, rules_of, scores
+from podsluice.engine.placement.rules import rules_of, scores
 from podsluice.extender.messages import NodesCall, PreemptCall
 from podsluice.extender.metrics import Metrics, Outcome, Verb
+from podsluice.extender.policy_finder import PolicyFinder
 from podsluice.kube.cluster_sync import LiveCluster
-from podsluice.model import wire
 from podsluice.model.pods import pod_of
-from podsluice.model.view import view_of
 from podsluice.policy.types import Policy
 from podsluice.serving.throttle import Throttle
 
@@ -29,6 +29,8 @@ Answer = tuple[Outcome, bytes | None]
 _LONGEST_BIND_WAIT = 1.0
 _LONGEST_LOCK_WAIT = 2.0
 _LOCK_TRY = 0.002
+_CURRENT_FOR = 0.1
+_LARGEST_KEPT_CALL = 2**20
 
 
 class _LockTimeout(Exception):
@@ -39,6 +41,9 @@ class Verbs:
     def __init__(self, cluster: LiveCluster, placer: Placer, metrics: Metrics) -> None:
         self._cluster = cluster
         self._placer, self._metrics = placer, metrics
+        self._finder = PolicyFinder()
+        self._last_call: tuple[bytes, NodesCall] | None = None
+        self._current_until = 0.0
         self._error_logs = Throttle()
         self._held_up: set[Callable[[], object]] = set()
 
@@ -49,49 +54,68 @@ class Verbs:
                 resume()
 
     def filter(self, body: bytes) -> bytes | Awaitable[bytes]:
-        return self._answer(Verb.FILTER, body, NodesCall, self._filter, NodesCall.passing_all)
+        began, call = time.perf_counter(), self._nodes_call(body)
+        return self._answer(Verb.FILTER, call, self._filter, call.passing_all, began)
 
     def prioritize(self, body: bytes) -> bytes | Awaitable[bytes]:
-        return self._answer(Verb.PRIORITIZE, body, NodesCall, self._prioritize, NodesCall.unscored)
+        began, call = time.perf_counter(), self._nodes_call(body)
+        return self._answer(Verb.PRIORITIZE, call, self._prioritize, call.unscored, began)
 
     def preempt(self, body: bytes) -> bytes | Awaitable[bytes]:
-        return self._answer(Verb.PREEMPT, body, PreemptCall, self._preempt, PreemptCall.passing_all)
+        began, call = time.perf_counter(), PreemptCall(body)
+        return self._answer(Verb.PREEMPT, call, self._preempt, call.passing_all, began)
+
+    def _nodes_call(self, body: bytes) -> NodesCall:
+        """After a filter that passed every node, prioritize is sent the very same body."""
+        if self._last_call and self._last_call[0] == body:
+            return self._last_call[1]
+        call = NodesCall(body)
+        self._last_call = (body, call) if len(body) <= _LARGEST_KEPT_CALL else None
+        return call
 
     def _answer(
         self,
         verb: Verb,
-        body: bytes,
-        read: Callable[[bytes], Call],
+        call: Call,
         decide: Callable[[Call, Policy], Awaitable[Answer]],
-        untouched: Callable[[Call], bytes],
+        untouched: Callable[[], bytes],
+        began: float,
     ) -> bytes | Awaitable[bytes]:
         """A pod under no policy is answered at once, without the state's lock."""
-        began, call = time.perf_counter(), read(body)
-
-        def finish(outcome: Outcome, answer: bytes | None = None) -> bytes:
-            self._metrics.count_call(verb, outcome, time.perf_counter() - began)
-            return answer or untouched(call)
-
-        async def decide_under(policy: Policy) -> bytes:
-            try:
-                return finish(*await decide(call, policy))
-            except _LockTimeout:
-                return finish(Outcome.UNSYNCED)
-            except Exception:
-                return finish(self._note_error(verb))
-
-        if not self._cluster.is_current:
-            return finish(Outcome.UNSYNCED)
         try:
-            policy = self._policy_of(call.pod)
+            policy = self._finder.policy_of(call.pod, self._cluster.policy_scope, time.time())
+            if policy is None:
+                outcome = Outcome.UNTOUCHED if self._was_just_current(began) else Outcome.UNSYNCED
+            elif self._cluster.is_current:
+                return self._decide(verb, partial(decide, call, policy), untouched, began)
+            else:
+                outcome = Outcome.UNSYNCED
         except Exception:
-            return finish(self._note_error(verb))
-        return decide_under(policy) if policy else finish(Outcome.UNTOUCHED)
+            outcome = self._note_error(verb)
+        self._metrics.count_call(verb, outcome, time.perf_counter() - began)
+        return untouched()
 
-    def _policy_of(self, pod: wire.StoredPod) -> Policy | None:
-        scope, namespace = self._cluster.policy_scope, pod.metadata.namespace or "default"
-        view = view_of(pod.metadata, pod.spec, namespace, scope.installation)
-        return enforcing_policy(scope, view, time.time())
+    async def _decide(
+        self,
+        verb: Verb,
+        decide: Callable[[], Awaitable[Answer]],
+        untouched: Callable[[], bytes],
+        began: float,
+    ) -> bytes:
+        try:
+            outcome, body = await decide()
+        except _LockTimeout:
+            outcome, body = Outcome.UNSYNCED, None
+        except Exception:
+            outcome, body = self._note_error(verb), None
+        self._metrics.count_call(verb, outcome, time.perf_counter() - began)
+        return body or untouched()
+
+    def _was_just_current(self, now: float) -> bool:
+        """Good enough for a metric's label, and cheaper than asking every watch each time."""
+        if now >= self._current_until and self._cluster.is_current:
+            self._current_until = now + _CURRENT_FOR
+        return now < self._current_until
 
     def _note_error(self, verb: Verb) -> Outcome:
         if self._error_logs.allows():

@@ -8,7 +8,6 @@ from collections.abc import Iterator
 
 from bench.admission import LEARNED_BUDGET, REVIEW
 from bench.figures import Figure, median_ratio
-from podsluice.model.marks import DEFAULT_GATE
 from podsluice.sandbox.control_plane import ControlPlane
 from podsluice.sandbox.product import WEBHOOK_CONFIGURATIONS
 from tests.support.cluster import Cluster
@@ -17,6 +16,8 @@ from tests.support.waiting import wait_until
 
 CREATES = 400
 WAYS = ("none", "native", "podsluice")
+# Not podsluice's own gate: the reconciler would remove that, during the create that comes next.
+NATIVE_GATE = "example.com/gate"
 _VERSION = "admissionregistration.k8s.io/v1beta1"
 _FLAGS = ["--feature-gates=MutatingAdmissionPolicy=true", f"--runtime-config={_VERSION}=true"]
 
@@ -39,7 +40,7 @@ def add_native_gate(cluster: Cluster) -> None:
         "operations": ["CREATE"],
         "resources": ["pods"],
     }
-    gate = json.dumps([{"name": DEFAULT_GATE}])
+    gate = json.dumps([{"name": NATIVE_GATE}])
     patch = f'[JSONPatch{{op: "add", path: "/spec/schedulingGates", value: {gate}}}]'
     policy = {
         "matchConstraints": {"resourceRules": [rule], "namespaceSelector": only("native")},
@@ -51,6 +52,11 @@ def add_native_gate(cluster: Cluster) -> None:
         cluster.create(
             {"apiVersion": _VERSION, "kind": kind, "metadata": {"name": "gate"}, "spec": spec}
         )
+
+
+def gates_added(cluster: Cluster, way: str) -> list[str]:
+    admitted = cluster.create(pod_in(way), dry_run=True)
+    return [gate["name"] for gate in admitted["spec"].get("schedulingGates", ())]
 
 
 def run(rounds: int) -> Iterator[Figure]:
@@ -69,9 +75,8 @@ def run(rounds: int) -> Iterator[Figure]:
             plane.api.patch(
                 f"{WEBHOOK_CONFIGURATIONS}/podsluice", [narrow], "application/json-patch+json"
             )
-            wait_until(
-                lambda: [podsluice.would_gate(pod_in(w)) for w in WAYS], equals=[False, True, True]
-            )
+            gates = [[], [NATIVE_GATE], [podsluice.installation.gate]]
+            wait_until(lambda: [gates_added(cluster, way) for way in WAYS], equals=gates)
             p50, p99 = defaultdict(list), defaultdict(list)
             for _ in range(rounds):
                 for way, seconds in one_round(plane).items():

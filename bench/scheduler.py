@@ -59,8 +59,8 @@ UNPACED = Case("pods under no policy", launch_extender)
 EMPTY = Case("an empty extender", launch_empty)
 CASES = [
     ALONE,
-    EMPTY,
-    UNPACED,
+    # These two are close, and one measurement varies by a tenth, so a round takes three of each.
+    *[EMPTY, UNPACED] * 3,
     Case("paced pods", launch_extender, PACED),
     ALONE_BY_DEFAULT,
     Case("paced pods, at the scheduler's default request rate", launch_extender, PACED, True),
@@ -120,11 +120,12 @@ def run(rounds: int) -> Iterator[Figure]:
 
     def compare(what: str, case: Case, baseline: Case, at_least: float | None = None) -> Figure:
         ours, theirs = rates[case], rates[baseline]
+        theirs = [rate for rate in theirs for _ in range(len(ours) // len(theirs))]
         detail = f"{statistics.median(ours):.0f} beside {statistics.median(theirs):.0f}/s"
         return Figure(what, median_ratio(ours, theirs), detail=detail, at_least=at_least)
 
     yield compare(f"throughput beside {EMPTY.name}, with {UNPACED.name}", UNPACED, EMPTY, 0.9)
-    for case in CASES:
+    for case in rates:
         if case.launch:
             alone = ALONE_BY_DEFAULT if case.default_client else ALONE
             yield compare(f"beside no extender, with {case.name}", case, alone)

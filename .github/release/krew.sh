@@ -22,7 +22,8 @@ spec:
     The command line of podsluice, which paces pod start-up with scheduling gates.
     It shows rollouts, explains and releases waiting pods, and tests policies.
   caveats: |
-    It needs python3, from 3.11 to 3.14. Its first run downloads its dependencies with pip.
+    It needs Python 3.11 to 3.14, and on a Mac, macOS 15 or later.
+    Its first run downloads its dependencies with pip.
   platforms:
 MANIFEST
 for platform in linux/amd64 linux/arm64 darwin/arm64; do

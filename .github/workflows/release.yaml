@@ -54,8 +54,7 @@ jobs:
         run: .github/release/krew.sh dist "$GITHUB_SERVER_URL/$GITHUB_REPOSITORY" "$GITHUB_REF_NAME"
       - name: Package the chart
         run: |
-          yq --inplace '.image.repository = strenv(IMAGE) | .image.repository head_comment = ""' \
-            charts/podsluice/values.yaml
+          .github/release/name_image.sh charts/podsluice/values.yaml "$IMAGE"
           helm package charts/podsluice --destination dist
       - name: Log in to the registry
         env:
@@ -73,4 +72,7 @@ jobs:
       - name: Create the GitHub release
         env:
           GH_TOKEN: ${{ github.token }}
-        run: gh release create "$GITHUB_REF_NAME" --verify-tag --generate-notes dist/*
+          PRERELEASE: ${{ contains(github.ref_name, '-') }}
+        run: |
+          gh release create "$GITHUB_REF_NAME" --verify-tag --generate-notes \
+            --prerelease="$PRERELEASE" dist/*

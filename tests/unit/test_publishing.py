@@ -1,6 +1,7 @@
 """The parts of a release that can be checked without publishing one."""
 
 import hashlib
+import shutil
 import subprocess
 import sys
 import tarfile
@@ -53,6 +54,31 @@ def test_the_krew_manifest_describes_its_archive(tmp_path):
         with tarfile.open(archive) as contents:
             assert contents.getmember(platform["bin"]).mode & 0o100
             assert {"constraints.txt", "podsluice-1-py3-none-any.whl"} < set(contents.getnames())
+
+
+def test_the_published_chart_names_its_image_and_changes_no_other_value(tmp_path):
+    text = (ROOT / "charts/podsluice/values.yaml").read_text()
+    (values := tmp_path / "values.yaml").write_text(text)
+    assert run(".github/release/name_image.sh", values, "registry.example/a/b").returncode == 0
+    expected = yaml.safe_load(text)
+    expected["image"]["repository"] = "registry.example/a/b"
+    assert yaml.safe_load(values.read_text()) == expected
+    assert "No image is published" not in values.read_text()
+
+
+@pytest.mark.parametrize("has_another", [True, False])
+def test_the_krew_launcher_looks_past_a_python3_that_does_not_fit(tmp_path, has_another):
+    for tool in "dirname", "readlink":
+        (tmp_path / tool).symlink_to(shutil.which(tool))
+    pythons = {"python3": "exit 1"}
+    if has_another:
+        pythons["python3.12"] = 'test "$1" = -c || { echo "3.12 runs $2" >&2; exit 1; }'
+    for name, script in pythons.items():
+        (tmp_path / name).write_text(f"#!/bin/sh\n{script}\n")
+        (tmp_path / name).chmod(0o755)
+    launcher = shutil.copy(ROOT / ".github/release/kubectl-podsluice", tmp_path)
+    result = subprocess.run(launcher, env={"PATH": str(tmp_path)}, capture_output=True, text=True)
+    assert ("3.12 runs venv" if has_another else "needs Python 3.11 to 3.14") in result.stderr
 
 
 def test_only_windows_goes_without_the_servers_dependencies():

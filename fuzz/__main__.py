@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import hashlib
 import logging
 import multiprocessing
 import random
@@ -25,6 +26,21 @@ def _mutate(data, max_size, seed):
     return atheris.Mutate(data, max_size)
 
 
+def _keeping_failures(name, target):
+    """libFuzzer would save the input in an exit handler, which a child process does not run."""
+
+    def run(data):
+        try:
+            target(data)
+        except Exception:
+            kept = _OUTPUT / f"{name}-crash-{hashlib.sha256(data).hexdigest()[:16]}"
+            kept.write_bytes(data)
+            print(f"The failing input is in {kept}", file=sys.stderr)
+            raise
+
+    return run
+
+
 def _fuzz(name, seconds):
     """libFuzzer ends the process."""
     target, seeds = TARGETS[name]
@@ -35,6 +51,7 @@ def _fuzz(name, seconds):
     logging.disable()
     flags = [f"-max_total_time={seconds}", "-timeout=5", f"-artifact_prefix={corpus}-"]
     quiet = ["-verbosity=0", "-print_final_stats=1"]
+    target = _keeping_failures(name, target)
     atheris.Setup([name, str(corpus), *flags, *quiet], target, custom_mutator=_mutate)
     atheris.Fuzz()
 

@@ -6,7 +6,7 @@ from functools import cache
 
 from podsluice.model.durations import format_duration, parse_duration
 from podsluice.model.globs import Globs, literal_prefix
-from podsluice.model.images import distinct_images, normalise, pulls_always, registry_of
+from podsluice.model.images import distinct_images, host_of, normalise, pulls_always, registry_of
 from podsluice.model.selectors import first_unmet, is_label_key, is_label_value
 from podsluice.policy.documents import document_of
 from podsluice.policy.load import build
@@ -22,7 +22,7 @@ def images(data):
     assert normalise(normal) == normal
     assert distinct_images([reference, normal]) == (normal,)
     assert registry_of(normal) == registry_of(reference)
-    assert normal == reference or normal.startswith(f"{registry_of(normal)}/")
+    assert normal == reference or normal.startswith(f"{host_of(normal)}/")
     assert pulls_always(reference, None) in (True, False)
 
 

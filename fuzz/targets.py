@@ -62,7 +62,12 @@ def _seeds(*seeds):
 TARGETS = {
     "images": (
         parsers.images,
-        _seeds("nginx", "index.docker.io/a/b:1", f"[::1]:5000/a__b:latest@sha256:{'0' * 64}"),
+        _seeds(
+            "nginx",
+            "index.docker.io/a/b:1",
+            "registry-1.docker.io/a",
+            f"[::1]:5000/a__b:latest@sha256:{'0' * 64}",
+        ),
     ),
     "durations": (parsers.durations, _seeds("1h30m", "-.5ms", "1d", "2562047h47m16s", "3µs")),
     "globs": (parsers.globs, _seeds("docker.io/*\ndocker.io/a/b", "[::1]*:?\na*b*\n[::1]/a:1")),

@@ -1,4 +1,4 @@
-"""CPU for a cold start and for a pod event that changes nothing for us, beside the first release.
+"""CPU for a pod event that changes nothing for us, beside the first release.
 
 Both reconcilers run at once, each with its own default policy and its own mock API server.
 """
@@ -11,7 +11,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from bench.figures import Figure, cpu_seconds, median_ratio, resident_bytes, size
+from bench.figures import Figure, cpu_seconds, median_ratio, size
 from bench.first_release import TODAY, checked_out, reconciler_of
 from bench.mock_api import Collection, MockApi
 from bench.seeding import APP, NODE, SERIAL, TEAM, replica, running_status
@@ -89,20 +89,6 @@ def reconciler(tree: Path, objects: Objects) -> Iterator[tuple[Server, MockApi]]
             yield server, api
 
 
-def _when_logged(servers: list[Server], *messages: str) -> list[list[float]]:
-    """Each one's CPU time and memory at each message."""
-    seen: list[list[float]] = [[] for _ in servers]
-
-    def look() -> bool:
-        for server, figures in zip(servers, seen, strict=True):
-            if len(figures) < 2 * len(messages) and messages[len(figures) // 2] in server.log():
-                figures += cpu_seconds(server.pid), resident_bytes(server.pid)
-        return all(len(figures) == 2 * len(messages) for figures in seen)
-
-    wait_until(look, "the reconcilers", timeout=900)
-    return seen
-
-
 def _event_cost(sides: list[tuple[Server, MockApi]], objects: Objects) -> list[float]:
     before = [cpu_seconds(server.pid) for server, _ in sides]
     for _ in range(EVENTS):
@@ -120,14 +106,8 @@ def run(rounds: int) -> Iterator[Figure]:
     objects = Objects(size(5000))
     with checked_out() as release, contextlib.ExitStack() as stack:
         sides = [stack.enter_context(reconciler(tree, objects)) for tree in (TODAY, release)]
-        ours, theirs = _when_logged([server for server, _ in sides], '"leading"', "caught up")
+        wait_until(lambda: all("caught up" in server.log() for server, _ in sides), timeout=900)
         time.sleep(1)
         now, then = zip(*(_event_cost(sides, objects) for _ in range(rounds)), strict=True)
-    what = f"CPU for a cold start at {objects.pods:,} pods"
-    for until, at in (("leads", 0), ("releases", 2)):
-        detail = f"{ours[at]:.1f} beside {theirs[at]:.1f} s"
-        yield Figure(f"{what}, until it {until}", ours[at] / theirs[at], detail=detail, at_most=0.6)
-    detail = f"{ours[1] / 1e6:.0f} beside {theirs[1] / 1e6:.0f} MB"
-    yield Figure("memory when it leads", ours[1] / theirs[1], detail=detail)
     detail = f"{statistics.median(now) * 1e6:.0f} beside {statistics.median(then) * 1e6:.0f} µs"
     yield Figure("CPU for a pod event", median_ratio(now, then), detail=detail, at_most=0.6)

@@ -1,8 +1,9 @@
-"""The reconciler on a real API server with 3,000 pods, and with 5,000 nodes and 150,000 pods."""
+"""The reconciler on a real API server with up to 5,000 nodes and 150,000 pods."""
 
 import contextlib
 import itertools
 import json
+import os
 import statistics
 import threading
 import time
@@ -29,7 +30,8 @@ from tests.support.waiting import wait_until
 PODS_PER_NODE, REPLICAS, TEAMS = 30, 50, 100
 PROBE_TIMEOUT = 1.0
 """Kubernetes' default."""
-CHURN_SECONDS, GATED_SHARES = 120, (0.2, 1.0)
+CHURN_SECONDS = 120
+GATED_SHARE = float(os.environ.get("CHURN_GATED_SHARE", "0.2"))
 _NO_TIME_OUTS = {"slotTimeout": "Never", "maxWait": "Never"}
 HOLD_ALL = paced(0, **_NO_TIME_OUTS)
 RAMPS_BY_EXPRESSION = [
@@ -179,13 +181,16 @@ def at_size(nodes: int, rounds: int) -> Iterator[Figure]:
         events.copy({SERIAL: n} for n in range(pods // 3))
         first_release = start_of_first_release(plane)
         with Podsluice(plane, policies(HOLD_ALL), webhook=False, reconcilers=0) as podsluice:
+            api_server_cpu = cpu_seconds(plane.api_server.pid)
             began, server = time.time(), podsluice.launch("reconciler", [])
             with Prober(plane, server) as prober:
                 start = until_it_leads(server, began)
+                api_server_cpu = cpu_seconds(plane.api_server.pid) - api_server_cpu
                 for kind, now, then in zip(("time", "CPU"), start, first_release, strict=True):
                     what = f"{kind} until it leads at {pods:,} pods, beside the first release"
                     detail = f"{now:.1f} beside {then:.1f} s"
                     yield Figure(what, now / then, "x", detail, 0.6 if full else None)
+                yield Figure("  the API server's CPU meanwhile", api_server_cpu, " s")
                 cold = logged_at(server, "caught up") - began
                 yield Figure("  until it releases", cold, " s")
                 time.sleep(nodes / 500)  # The Events are listed next, and would share the time.
@@ -201,9 +206,8 @@ def at_size(nodes: int, rounds: int) -> Iterator[Figure]:
                 with handoff.Handoffs(plane) as handoffs:
                     yield handoffs.beside_bare_writes("  slot to release", rounds)
                     quiet = resident_bytes(server.pid, "VmHWM")
-                    # A smaller cluster would be replaced many times over.
-                    for gated_share in GATED_SHARES if nodes >= 1000 else ():
-                        with churn.of(running, gated_share):
+                    if nodes >= 1000:  # A smaller cluster would be replaced many times over.
+                        with churn.of(running, GATED_SHARE):
                             yield from under_churn(churn, handoffs, server, 1 if full else None)
             peak = resident_bytes(server.pid, "VmHWM")
             terms = server.log().count('"leading"')

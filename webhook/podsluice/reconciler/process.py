@@ -2,6 +2,7 @@
 
 import logging
 import signal
+import sys
 import threading
 from typing import Protocol
 
@@ -36,6 +37,9 @@ from podsluice.serving.supervisor import Supervisor
 log = logging.getLogger(__name__)
 
 _HANDOVER_TIMEOUT = 15.0
+# A watch gives up the GIL at each read, and a busy thread may then keep it for this long. At
+# Python's default of 5 ms, a watch would get fewer than 200 events a second meanwhile.
+_GIL_TURN = 0.0005
 
 
 class Duty(Protocol):
@@ -104,6 +108,7 @@ class Reconciler:
         probes = ProbeServer(listen, self._unhealthy, self._unready, self._metrics.registry)
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: self._finished.set())
+        sys.setswitchinterval(_GIL_TURN)
         supervisor = self._supervisor
         supervisor.start("probes", probes.serve_forever)
         supervisor.start("memory", lambda: give_back_memory(supervisor.stopping))

@@ -219,7 +219,7 @@ class _Handler(Generic[Item]):
         raise NotImplementedError
 
     def put(self, item: Item) -> None:
-        if self._store(item, watched=True):
+        if self._store(item, watched=True) and not self._cluster.changed.is_set():
             self._cluster.changed.set()
 
     def drop(self, item: Item) -> None:

@@ -6,6 +6,12 @@ import gc
 import threading
 import time
 
+RECONCILER_ENVIRONMENT = {"GLIBC_TUNABLES": "glibc.malloc.tcache_count=0"}
+"""glibc keeps up to 240 kB of freed blocks for each thread, and fills that over hours.
+
+Only the environment can turn it off, so the chart sets this, and the sandbox does as the chart.
+"""
+
 _M_ARENA_MAX = -8
 _SHORTEST_GAP = 20.0
 _CPU_SHARE = 0.001

@@ -13,6 +13,8 @@ RUN python -m venv /opt/podsluice \
 FROM python:3.11-slim-bookworm
 COPY --from=build /opt/podsluice /opt/podsluice
 ENV PATH=/opt/podsluice/bin:$PATH PYTHONUNBUFFERED=1
+# Or glibc keeps freed blocks for each thread, and the reconciler grows for hours.
+ENV GLIBC_TUNABLES=glibc.malloc.tcache_count=0
 # A number, so that the kubelet can check runAsNonRoot.
 USER 65532:65532
 ENTRYPOINT ["podsluice"]

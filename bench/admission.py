@@ -21,6 +21,7 @@ from podsluice.pki.files import write_pair
 from podsluice.sandbox.process import LOOPBACK, free_port
 from podsluice.sandbox.server import Server
 from podsluice.sandbox.tools import find_tool
+from podsluice.serving.memory import IMAGE_ENVIRONMENT
 from tests.support.cluster import as_yaml
 from tests.support.rollouts import RAMP, paced
 
@@ -70,7 +71,7 @@ class Servers(contextlib.ExitStack):
         file.write_text(policies(count))
         command = [sys.executable, "-m", "podsluice", "webhook", "--offline", "-p", file]
         command += ["--listen", f"{LOOPBACK}:{port}", "--cert-dir", self.folder]
-        return self._start("podsluice", command, port, "/readyz", {})
+        return self._start("podsluice", command, port, "/readyz", IMAGE_ENVIRONMENT)
 
     def opa(self, **env: str) -> Server:
         port = free_port()

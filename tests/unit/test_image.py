@@ -14,6 +14,7 @@ from packaging.utils import canonicalize_name
 from podsluice.sandbox.process import LOOPBACK, free_port
 from podsluice.sandbox.server import Server
 from podsluice.sandbox.tools import find_tool
+from podsluice.serving.memory import IMAGE_ENVIRONMENT
 
 ROOT = Path(__file__).parents[2]
 PREFIX = "/opt/podsluice"
@@ -50,7 +51,7 @@ def build(root):
             subprocess.run(command, shell=True, cwd=work, env=builder | env, check=True)
         elif word == "ENV":
             settings = rest.replace(PREFIX, prefix).replace("$PATH", env["PATH"]).split()
-            env |= dict(setting.split("=") for setting in settings)
+            env |= dict(setting.split("=", 1) for setting in settings)
     return dict(instructions()), env
 
 
@@ -58,6 +59,7 @@ def build(root):
 def test_the_install_steps_give_a_pinned_entry_point_that_serves(tmp_path):
     settings, env = build(tmp_path)
     assert int(settings["USER"].split(":")[0]) > 0
+    assert IMAGE_ENVIRONMENT.items() <= env.items()
 
     [packages] = tmp_path.glob(f"{PREFIX[1:]}/lib/python*/site-packages")
     installed = {

@@ -16,7 +16,7 @@ from podsluice.pki.files import write_whole
 from podsluice.sandbox.control_plane import ControlPlane
 from podsluice.sandbox.process import LOOPBACK, free_port
 from podsluice.sandbox.server import Server
-from podsluice.serving.memory import RECONCILER_ENVIRONMENT
+from podsluice.serving.memory import IMAGE_ENVIRONMENT
 
 WEBHOOK_CONFIGURATIONS = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations"
 
@@ -138,7 +138,7 @@ class Podsluice:
             self.folder,
             port=port,
             ca_file=self.plane.ca_file if tls else None,
-            env=RECONCILER_ENVIRONMENT if command == "reconciler" else None,
+            env=IMAGE_ENVIRONMENT,
         )
         self.servers.append(server)
         server.start()

@@ -6,10 +6,10 @@ import gc
 import threading
 import time
 
-RECONCILER_ENVIRONMENT = {"GLIBC_TUNABLES": "glibc.malloc.tcache_count=0"}
+IMAGE_ENVIRONMENT = {"GLIBC_TUNABLES": "glibc.malloc.tcache_count=0"}
 """glibc keeps up to 240 kB of freed blocks for each thread, and fills that over hours.
 
-Only the environment can turn it off, so the chart sets this, and the sandbox does as the chart.
+Only the environment can turn that off. The Dockerfile does, and the sandbox does as the image.
 """
 
 _M_ARENA_MAX = -8

@@ -149,3 +149,12 @@ def test_a_takeover_lists_when_revisions_prove_nothing(api, watched, fault):
     assert takeover.done == []
     takeover.watch.list_now()
     assert takeover.done == [True]
+
+
+def test_what_a_stream_gives_after_we_end_it_costs_no_list(clock, caplog, watched):
+    def end_it():
+        watched.watch.check(events_are_due=True)
+
+    still_encrypted = b'{"type":"ADDED","obj\x17\x03\x03\xfe\n'
+    assert watched.run(stream(sleep(clock, 16), end_it, still_encrypted)) == ["list", "1", "1"]
+    assert "failed" not in caplog.text

@@ -319,6 +319,8 @@ class Watch(Generic[Item]):
             self.forbidden = False
             self._on_connection(True)
             for line in bounded_lines(response):
+                # Shutting a TLS socket down ends its decryption, so what follows may be garbage.
+                self._check_interrupted()
                 self._handle(line)
                 self._check_interrupted()
         except ApiError as error:

@@ -37,7 +37,8 @@ def test_a_watch_expires_with_pods_deleted_in_the_gap(cluster, proxy, form):
         # No event gets through, so only a new list can show that the two slots are free.
         wait_until(lambda: len(cluster.recorder.gated()), equals=10)
         assert expiry.hits == 1
-    rollout.finish()
+    # The deleted pods' pulls go on, so a later pod on one of their nodes has none to make.
+    rollout.finish(warm_nodes=[pod["spec"]["nodeName"] for pod in gone])
 
 
 def test_a_watch_goes_silent_with_its_socket_open(cluster, proxy):

@@ -49,9 +49,9 @@ class HeldRollout:
     def released(self):
         return len(self.cluster.recorder.ungated())
 
-    def finish(self):
+    def finish(self, **choice):
         self.cluster.kubelets.configure(manual=False)
-        assert_all_start_within(self.cluster, self.PODS, self.LIMIT)
+        assert_all_start_within(self.cluster, self.PODS, self.LIMIT, **choice)
 
 
 def deny_releases(cluster, probe):

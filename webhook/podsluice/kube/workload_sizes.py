@@ -6,7 +6,7 @@ from podsluice.kube.client import Api, ApiError
 from podsluice.kube.discovery import BUILT_IN, Resource, served_resources
 from podsluice.kube.workload_names import LiveWorkload, count_at, read_workload
 from podsluice.model.amounts import parse_amount
-from podsluice.model.durations import NEVER, parse_time
+from podsluice.model.durations import NEVER, time_or_none
 from podsluice.model.workloads import WorkloadName, WorkloadSize
 
 _KEPT_SECONDS = 20.0
@@ -71,7 +71,7 @@ def size_of(live: LiveWorkload) -> WorkloadSize:
     if live.kind == "Job":
         # Its next pods come when these have run, which no start-up time foretells.
         seconds = count_at(stored, "spec", "activeDeadlineSeconds")
-        began = _time(_at(stored, "status", "startTime"))
+        began = time_or_none(_at(stored, "status", "startTime"))
         return WorkloadSize(replicas, must_end_at=began + seconds if seconds and began else NEVER)
     if replicas is None:
         return WorkloadSize()
@@ -95,7 +95,7 @@ def size_of(live: LiveWorkload) -> WorkloadSize:
         is_running = _at(condition, "reason") != "NewReplicaSetAvailable"
         seconds = count_at(stored, "spec", "progressDeadlineSeconds")
         if _at(condition, "type") == "Progressing" and is_running and seconds:
-            progressed_at = _time(_at(condition, "lastUpdateTime"))
+            progressed_at = time_or_none(_at(condition, "lastUpdateTime"))
             size = size._replace(progress_deadline=seconds, progressed_at=progressed_at)
     return size
 
@@ -116,10 +116,3 @@ def _at(value: Any, *path: str) -> Any:
 def _amount(value: Any, replicas: int, *, round_up: bool) -> int:
     amount = parse_amount(value)
     return amount.of(replicas, round_up=round_up) if amount else 0
-
-
-def _time(value: Any) -> float | None:
-    try:
-        return parse_time(value) if isinstance(value, str) else None
-    except (ValueError, OverflowError):
-        return None

@@ -262,7 +262,7 @@ class _Pods(_Handler[wire.StoredPod]):
         try:
             changed = self._put(self._read(item, left_out), watched)
         except Exception as error:  # One pod must not stop the rest, nor keep its own gate.
-            left_out[:] = [f"its status and most of its spec ({error!r})"]
+            left_out.append(f"its status and most of its spec ({error!r})")
             changed = self._put_bare_minimum(item, watched, left_out)
         if left_out:
             self._cluster.pod_watch.unreadable.note(item.metadata, left_out)

@@ -5,9 +5,11 @@ import sys
 import time
 
 from podsluice.kube import paths
+from podsluice.kube.shared_state import StateStore, read_windows
 from podsluice.model.durations import parse_time
-from podsluice.model.marks import LEASE_NAME
-from tests.support.fault_proxy import Delay, Hold
+from podsluice.model.marks import LEASE_NAME, STATE_CONFIG_MAP
+from tests.support.fault_proxy import Delay, Hold, Refuse
+from tests.support.manifests import budget, pod, policy
 from tests.support.rollouts import HeldRollout
 from tests.support.waiting import holds_for, settles_at, wait_until
 
@@ -57,6 +59,24 @@ def test_a_new_leader_does_not_trust_its_late_watch(cluster, proxy):
         holds_for(rollout.released, equals=4)
         assert proxy.count(method="PATCH", path="/pods/") == 0
     rollout.finish()
+
+
+def test_pods_that_arrive_during_a_takeover_are_counted(cluster, proxy):
+    observing = policy(mode="Observe", release={"maxInFlight": 100})
+    hourly = budget(match={}, mode="Observe", rate={"pods": 1, "per": "1h"})
+    podsluice = cluster.install([observing, hourly], webhook=False, reconcilers=0)
+    with proxy.inject(Refuse(503), method="GET", path=f"/{STATE_CONFIG_MAP}$") as last_step:
+        reconciler = podsluice.add_reconciler(proxy.kubeconfig)
+        wait_until(lambda: last_step.hits)
+        cluster.create_all([pod(image=f"app:{n}") for n in range(3)])
+        wait_until(lambda: reconciler.metrics().total("podsluice_observed_pods_total"), equals=3)
+        assert not reconciler.metrics().total("podsluice_leader")
+
+    def stored_spending():
+        windows, _ = read_windows(StateStore(cluster.api, "podsluice-system").read(), "spending")
+        return sum(count for _, spent in windows.values() for _, count in spent)
+
+    wait_until(stored_spending, equals=3)
 
 
 def test_a_leader_frozen_past_its_lease_writes_nothing_when_it_wakes(cluster, proxy):

@@ -62,6 +62,12 @@ class PlannerLoop:
         takeover = self._takeover
         return takeover.term if takeover and takeover.complete and takeover.term.holds else None
 
+    @property
+    def holds_lease(self) -> bool:
+        """Also while it is still catching up."""
+        takeover = self._takeover
+        return takeover is not None and takeover.term.holds
+
     def begin(self, term: Term) -> None:
         self._takeover = _Takeover(term)
         self._cluster.changed.set()

@@ -5,7 +5,7 @@ import logging
 from podsluice.engine.cache.rate_windows import WindowKind
 from podsluice.engine.cache.state import ClusterState
 from podsluice.engine.cache.tracked_pod import TrackedPod
-from podsluice.engine.release.observed_rates import spend_observed
+from podsluice.engine.release.observed_rates import Charge, observed_charges, spend_observed
 from podsluice.kube.client import ApiError
 from podsluice.kube.clock import Clock
 from podsluice.kube.leader_election import Term
@@ -22,15 +22,17 @@ class ObservedSpending:
     def __init__(self, stored_windows: StoredWindows, clock: Clock) -> None:
         self._stored_windows = stored_windows
         self._queue: RetryQueue[Term] = RetryQueue(1 / _AFTER_A_POD, clock=clock)
-        self._is_unsaved = False
+        self._charges: list[Charge] = []
+        """They wait for a pass, because a takeover replaces the spending with the stored one."""
 
     def count(self, state: ClusterState, tracked: TrackedPod, now: float) -> None:
-        """For a new pod, on the leader, with the state's lock held."""
-        self._is_unsaved |= spend_observed(state, tracked, now)
+        """For a new pod, on the holder of the Lease, with the state's lock held."""
+        self._charges += observed_charges(state, tracked, now)
 
     def follow(self, state: ClusterState, term: Term, now: float) -> None:
-        if self._is_unsaved:
-            self._is_unsaved = False
+        if self._charges:
+            spend_observed(state, self._charges)
+            self._charges.clear()
             self._queue.add("save", term, _AFTER_A_POD)
 
     def start(self, supervisor: Supervisor) -> None:

@@ -144,7 +144,7 @@ class Reconciler:
 
     def _count_arrival(self, state: ClusterState, tracked: TrackedPod, now: float) -> None:
         # Standbys see the same pods, and would double every sum.
-        if self._is_leading():
+        if self._loop.holds_lease:
             self._metrics.count_arrival(state, tracked, now)
             self._observed_spending.count(state, tracked, now)
 

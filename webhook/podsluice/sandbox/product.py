@@ -23,6 +23,7 @@ WEBHOOK_CONFIGURATIONS = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookc
 _CONFIGURATION = f"{WEBHOOK_CONFIGURATIONS}/podsluice"
 _VALIDATING_CONFIGURATIONS = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations"
 _CALLS_METRIC = "apiserver_admission_webhook_request_total"
+_LEADER_METRIC = "podsluice_leader"
 _IDENTITY = re.compile(r'"identity": ?"([^"]+)"')
 _PROBE = {
     "metadata": {"generateName": "probe-", "namespace": "default"},
@@ -203,6 +204,11 @@ class Podsluice:
             self.reconciler.wait_for("take the Lease", self.lease_holder)
         if self._with_webhook and self._route:
             self.register(self._route)
+        if self.reconcilers:
+            self.reconciler.wait_for("catch up as the leader", self._has_leader)
+
+    def _has_leader(self) -> bool:
+        return any(s.metrics(_LEADER_METRIC).total(_LEADER_METRIC) for s in self.reconcilers)
 
     def _names(self) -> list[str]:
         names = self.installation

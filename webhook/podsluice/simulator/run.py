@@ -5,7 +5,7 @@ from functools import partial
 
 from podsluice.engine.admission.dry_run import unknown_labels_warning
 from podsluice.engine.cache.state import ClusterState
-from podsluice.engine.release.observed_rates import spend_observed
+from podsluice.engine.release.observed_rates import observed_charges, spend_observed
 from podsluice.engine.release.planner import Release, plan, release_landed
 from podsluice.model.durations import NEVER, format_duration
 from podsluice.model.marks import Installation
@@ -170,7 +170,7 @@ class _Run:
             self._gated[pod.record.uid] = pod
         else:
             self._has_new_ungated = pod.tracked.membership is not None or self._has_new_ungated
-            spend_observed(self._state, pod.tracked, self._world.now)
+            spend_observed(self._state, observed_charges(self._state, pod.tracked, self._world.now))
             self._limits.see_ungated(pod)
             self._scheduler.submit(pod)
 

@@ -7,6 +7,7 @@ import signal
 import socket
 import subprocess
 import time
+from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
@@ -21,8 +22,10 @@ _LIFELINE = 'exec 3<&0 </dev/null; ( (read _ <&3; kill -s KILL 0) & ); exec "$@"
 _PORTS = range(15000, 32000)
 _START_TIMEOUT = 120.0
 _TAIL_LINES = 25
+_MOST_CLAIMS = 32
 
 _handed_out: set[int] = set()
+_claims: deque[socket.socket] = deque()
 
 
 def free_port() -> int:
@@ -30,9 +33,24 @@ def free_port() -> int:
         if port not in _handed_out:
             with socket.socket() as probe, contextlib.suppress(OSError):
                 probe.bind((LOOPBACK, port))
+                _claim(port)
                 _handed_out.add(port)
                 return port
     raise SandboxError(f"no free port on {LOOPBACK} from {_PORTS.start} to {_PORTS.stop}")
+
+
+def _claim(port: int) -> None:
+    """Keeps other sandboxes off the port while its server starts, by taking the same one for UDP.
+
+    Raises OSError if another has done so.
+    """
+    with contextlib.ExitStack() as unless_bound:
+        claim = unless_bound.enter_context(socket.socket(type=socket.SOCK_DGRAM))
+        claim.bind((LOOPBACK, port))
+        unless_bound.pop_all()
+    _claims.append(claim)
+    if len(_claims) > _MOST_CLAIMS:
+        _claims.popleft().close()
 
 
 class Process:

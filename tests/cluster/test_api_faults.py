@@ -10,7 +10,8 @@ from tests.support.rollouts import HeldRollout, deny_releases, paced
 from tests.support.waiting import holds_for, settles_at, wait_until
 
 POD_WATCH = {"path": "/pods$", "watch": True}
-RELEASES = {"method": "PATCH", "path": "/pods/"}
+# Not dry runs: if they failed too, the reconciler would stop sending releases after 2 s.
+RELEASES = {"method": "PATCH", "path": "/pods/", "where": lambda r: "dryRun" not in r.query}
 
 
 def test_the_api_server_restarts(private_cluster):
@@ -97,12 +98,12 @@ def test_a_lost_reply_keeps_the_slot_and_the_patch_is_sent_again(cluster, proxy)
     lost = proxy.inject(DropReply, **RELEASES)
     cluster.kubelets.finish_pulls()
     wait_until(lambda: len(cluster.registry.active) == 2 and lost.hits >= 2)
-    holds_for(rollout.released, equals=4)
+    settles_at(rollout.released, 4, seconds=1)
     lost.lift()
     with proxy.inject(Cut, **RELEASES) as never_sent:
         cluster.kubelets.finish_pulls()
         wait_until(lambda: never_sent.hits >= 6)
-    assert len({request.path for request in never_sent.struck if "/web-" in request.path}) == 2
+    assert len({request.path for request in never_sent.struck}) == 2
     rollout.finish()
 
 

@@ -59,6 +59,7 @@ def test_two_registries_are_learned_apart_shown_and_kept_by_the_next_leader(clus
     cluster.kubelets.configure(manual=False)
     roll_out(cluster, "web", LARGE, PODS)
     wait_to_start(cluster, 6 + PODS)
+    wait_until(lambda: first.metrics().total("podsluice_pulls_total"), equals=6 + PODS)
 
     def is_stored():
         learned = {host: known.capacity for host, known in stored(cluster).items()}

@@ -50,7 +50,8 @@ def test_two_pods_on_one_node_count_as_one_node(cluster, released):
     cluster.create_all([manifests.pod(node=node)] * 2)
     wait_until(lambda: cluster.recorder.count(started=True), equals=2)
     cluster.create(manifests.deployment("web", 8, **NOWHERE))
-    settles_at(lambda: len(cluster.recorder.gated()), 6)
+    # The two that run never had the gate.
+    settles_at(lambda: (released(), len(cluster.recorder.gated())), (2 + 2, 6))
 
 
 def test_pending_pods_on_ten_warm_nodes_keep_their_twenty_slots(cluster, released):

@@ -80,7 +80,7 @@ def test_a_running_pod_keeps_its_slot_only_until_ready(cluster, until, free):
 def test_file_edits_apply_to_waiting_pods_and_a_bad_one_changes_nothing(cluster):
     podsluice = cluster.install([paced(1)])
     cluster.create(manifests.deployment("web", 6))
-    settles_at(lambda: len(cluster.recorder.gated()), 5)
+    settles_at(lambda: (len(cluster.recorder.gated()), cluster.recorder.count()), (5, 6))
 
     podsluice.write_policy(as_yaml(paced("2 * warmNode")))
     wait_until(lambda: podsluice.reconciler.metrics().total("podsluice_policy_errors"))

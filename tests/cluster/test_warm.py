@@ -223,6 +223,8 @@ def test_gated_warm_pods_leave_room_in_a_quota_for_real_ones(cluster):
         wait_until(lambda: cluster.registry.active)
         cluster.kubelets.finish_pulls()
         wait_until(lambda: len({state.uid for state in cluster.recorder.history}) >= 4)
+        # The quota's count can fall short while pods are being made, so it is no sign by itself.
+        wait_until(lambda: cluster.recorder.count() <= 2)
         wait_until(lambda: int(cluster.get(quota)["status"]["used"]["pods"]) <= 2)
         cluster.create(pod(gates=["example.com/g"]))
         cluster.kubelets.configure(manual=False)

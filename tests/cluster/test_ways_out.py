@@ -5,6 +5,7 @@ import subprocess
 import time
 from pathlib import Path
 
+from podsluice.model.durations import parse_time
 from podsluice.model.marks import DEFAULT_GATE, DEFAULT_HASH_ANNOTATION, GATED_LABEL
 from podsluice.sandbox.kubelet.registry import Answer
 from podsluice.sandbox.tools import find_tool
@@ -41,13 +42,15 @@ def test_a_hung_pull_loses_its_slot(cluster):
 
 def test_overdue_and_long_blocked_pods_leave_a_paused_policy(cluster):
     podsluice = cluster.install([paced(0, maxWait="3s", overdueInterval="300ms", maxBlocked="3s")])
-    began = time.time()
     cluster.create(manifests.pod("blocked", gates=[QUOTA]))
     cluster.create(manifests.deployment("web", 5))
     wait_until(lambda: len(cluster.recorder.ungated()), equals=6)
     times = [release.time for release in cluster.recorder.releases(app="web")]
-    assert times[0] - began > 2
-    assert times[-1] - times[0] > 0.9
+    # Not from the first release, whose patch may take longer than the others.
+    created = min(parse_time(p["metadata"]["creationTimestamp"]) for p in cluster.pods(app="web"))
+    assert len(times) == 5
+    for turn, released_at in enumerate(times):
+        assert released_at >= created + 3 + 0.3 * turn
     assert cluster.recorder.count(name="blocked", gates=(QUOTA,))
     metrics = podsluice.reconciler.metrics
     wait_until(lambda: metrics().total("podsluice_releases_total", cause="overdue"), equals=5)

@@ -21,6 +21,7 @@ def start_rollout(cluster, policy, **install):
     cluster.kubelets.add_nodes(4)
     podsluice = cluster.install(None, probe=manifests.pod(), **install)
     cluster.create(manifests.deployment("web", 4, spread=True, annotations={"team": HOSTILE}))
+    wait_until(lambda: cluster.recorder.count(lambda pod: pod.node))
     wait_until(lambda: (len(cluster.recorder.gated()), len(cluster.registry.active)), equals=(3, 1))
     return podsluice
 
@@ -75,7 +76,9 @@ def test_status_watches_a_rollout_that_kubectl_apply_speeds_up(cluster):
             overviews = map(json.loads, watch.stdout)
             assert next(overviews)["gatedPods"] == 3
             cluster.plane.run("kubectl", "apply", "-f", "-", input=json.dumps(paced(3)))
-            [rollout] = next(o for o in overviews if o["gatedPods"] == 1)["rollouts"]
+            # Its own watches may show the two releases before the edit that led to them.
+            sped_up = (o["rollouts"] for o in overviews if o["gatedPods"] == 1)
+            [rollout] = next(found for found in sped_up if found[0]["formula"]["result"] != 1)
             assert (rollout["pods"]["inFlight"], rollout["formula"]["result"]) == (3, 3)
         finally:
             watch.kill()

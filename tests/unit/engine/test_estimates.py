@@ -1,11 +1,12 @@
 import statistics
+from unittest.mock import Mock
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from podsluice.engine.reports.estimates.census import Census
-from podsluice.engine.reports.estimates.outlook import Estimate, outlook_of
+from podsluice.engine.reports.estimates.outlook import Estimate, Outlook, outlook_of
 from podsluice.engine.reports.explain import explain, explain_pods
 from podsluice.engine.reports.news import Standing, is_due
 from podsluice.engine.reports.workloads import estimate_text, event_note, workload_report
@@ -141,3 +142,17 @@ def test_events_follow_news_soon_progress_slowly_and_outlive_their_expiry():
 def test_a_range_is_rounded_outwards():
     assert estimate_text(Estimate(310, 263, 357)) == "4m to 6m"
     assert estimate_text(Estimate(0, 0, 0)) == "at most 1s"
+
+
+def test_a_long_estimate_gives_way_often_and_comes_out_the_same():
+    world = World(policy(2, maxWait="Never"))
+    world.add(1200)
+    finish(world, world.plan())
+    in_census, in_projection = Mock(), Mock()
+    census = Census(list(world.state.pods.values()), world.now, give_way=in_census)
+    found = Outlook(census, {})
+    found.read(world.state, census.workloads)
+    found.project(in_projection)
+    assert in_census.call_count == 6
+    assert in_projection.call_count > 500
+    assert found.end_of(census.workloads[0]).seconds == report(world).eta_seconds

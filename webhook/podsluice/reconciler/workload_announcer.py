@@ -27,6 +27,7 @@ from podsluice.kube.workload_sizes import WorkloadReader
 from podsluice.model.durations import NEVER
 from podsluice.model.workloads import WorkloadName
 from podsluice.reconciler.announcer import ABOUT_TO_GO, QUIET_SECONDS, WARNINGS
+from podsluice.reconciler.low_priority import LowPriority
 from podsluice.serving.supervisor import Supervisor
 
 log = logging.getLogger(__name__)
@@ -51,6 +52,7 @@ class WorkloadAnnouncer:
         self._api, self._cluster, self._term, self._must_yield = api, cluster, term, must_yield
         self._clock = cluster.clock
         self._reader = WorkloadReader(api)
+        self._give_way = LowPriority().give_way
         self._told: dict[WorkloadName, Standing] = {}
         self._pods_wait = threading.Event()
         self._stopped = threading.Event()
@@ -87,7 +89,7 @@ class WorkloadAnnouncer:
                 self._pods_wait.clear()
                 return
             pods = list(state.pods.values())
-        census = Census(pods, now)
+        census = Census(pods, now, give_way=self._give_way)
         names = {workload.name for workload in census.workloads if workload.name.kind}
         self._told = {
             name: told
@@ -103,6 +105,7 @@ class WorkloadAnnouncer:
         for workload in waiting:
             if written == _MOST_PER_ROUND or not self._may_write():
                 break
+            self._give_way()
             if found := self._news_of(outlook, workload):
                 self._write(workload, *found)
                 written += 1
@@ -121,7 +124,8 @@ class WorkloadAnnouncer:
         for start in range(0, len(census.workloads), _WORKLOADS_PER_LOCK):
             with self._cluster.state as state:
                 outlook.read(state, census.workloads[start : start + _WORKLOADS_PER_LOCK])
-        outlook.project()
+            self._give_way()
+        outlook.project(self._give_way)
         return outlook
 
     def _news_of(

@@ -1,7 +1,7 @@
 """The workloads that have pods starting, and how long their pods have taken so far."""
 
 from collections import defaultdict
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -15,6 +15,7 @@ from podsluice.model.workloads import WorkloadName, top_workload
 
 _BORROWED_SECONDS = 3600.0
 """Another workload's times count as evidence only while they are this recent."""
+_PODS_PER_SLICE = 500
 
 
 class SeenPod(NamedTuple):
@@ -61,20 +62,27 @@ class Census:
     """It walks every pod, so it reads no index and needs no lock: give it a copy of the list.
 
     The workloads of the `also` owners are included even if no pod of theirs is starting.
+    `give_way` is called between slices of the work.
     """
 
-    def __init__(self, pods: Sequence[TrackedPod], now: float, also: Collection[str] = ()) -> None:
+    def __init__(
+        self,
+        pods: Sequence[TrackedPod],
+        now: float,
+        also: Collection[str] = (),
+        give_way: Callable[[], None] = lambda: None,
+    ) -> None:
         self.now = now
         self._by_key: dict[Hashable, WorkloadPods] = {}
         self._samples: dict[object, list[Sample]] = defaultdict(list)
         self._timings: dict[object, Timing | None] = {}
         owners = set(also)
-        for tracked in pods:
+        for tracked in _in_slices(pods, give_way):
             share = tracked.contribution
             if share and (share.slots or share.refused or tracked.pod.has_gate):
                 owners.add(tracked.pod.owner)
         recent = now - _BORROWED_SECONDS
-        for tracked in pods:
+        for tracked in _in_slices(pods, give_way):
             pod = tracked.pod
             is_recent = pod.started_at is not None and pod.started_at > recent
             if is_recent or pod.owner in owners:
@@ -117,6 +125,12 @@ def newest_template(pods: Sequence[Pod]) -> list[Pod]:
     """Those of one workload's pods that an update has made, and that are to stay."""
     template = _template(max(pods, key=lambda pod: (pod.created_at, pod.has_gate, not pod.ready)))
     return [pod for pod in pods if _template(pod) == template and not pod.terminating]
+
+
+def _in_slices(pods: Sequence[TrackedPod], between: Callable[[], None]) -> Iterator[TrackedPod]:
+    for start in range(0, len(pods), _PODS_PER_SLICE):
+        yield from pods[start : start + _PODS_PER_SLICE]
+        between()
 
 
 def _key(pod: Pod) -> tuple[WorkloadName, str]:

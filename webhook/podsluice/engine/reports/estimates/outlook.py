@@ -2,7 +2,7 @@
 
 import itertools
 from collections import defaultdict, deque
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import NamedTuple
 
 from podsluice.engine.cache.pod_progress import Activity, Stage
@@ -69,8 +69,8 @@ class Outlook:
                 grows = any(seen is newest for seen in pods)
                 self._read_cohort(state, workload, pods, grows=grows)
 
-    def project(self) -> None:
-        self._is_complete = self._projection.run()
+    def project(self, give_way: Callable[[], None] = lambda: None) -> None:
+        self._is_complete = self._projection.run(give_way)
 
     def size_of(self, workload: WorkloadPods) -> WorkloadSize:
         return self._sizes.get(workload.name, _NO_SIZE)

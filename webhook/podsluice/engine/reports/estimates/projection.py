@@ -117,6 +117,7 @@ class Projection:
         self._numbers = itertools.count(1)
         self._dirty: dict[Line, None] = {}
         self._steps = 0
+        self._give_way: Callable[[], None] = lambda: None
 
     def add_lane(self, lane: Lane) -> None:
         for line, _ in lane.lines:
@@ -144,9 +145,9 @@ class Projection:
         if lane.to_create:
             self.at(ready_at + lane.min_ready, partial(self._available, lane, count))
 
-    def run(self) -> bool:
-        """False if the queues are too long to play to their end."""
-        horizon = self.now + _HORIZON
+    def run(self, give_way: Callable[[], None]) -> bool:
+        """False if the queues are too long to play to their end. It often calls `give_way`."""
+        horizon, self._give_way = self.now + _HORIZON, give_way
         while self._events and self._events[0][0] <= horizon:
             if self._steps > _MOST_STEPS:
                 return False
@@ -191,6 +192,7 @@ class Projection:
         if not lane.waiting:
             return
         self._steps += 1
+        self._give_way()
         lines = (line for line, _ in lane.lines if line.room(self.now) <= 0)
         line = next(lines, lane.lines[-1][0])
         lane.ticket = next(self._numbers)

@@ -4,12 +4,16 @@ import gzip
 import json
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from podsluice.kube import paths
 from podsluice.kube.client import ApiError
 from podsluice.kube.listing import Listing
+from podsluice.kube.streams import read_at_most
 from podsluice.model import wire
-from tests.support.scripted_api import refuse, reply
+from tests.support.scripted_api import refuse, reply, stream
+from tests.support.waiting import wait_until
 
 
 def serve(api, sizes, responses=None):
@@ -36,11 +40,22 @@ def asked(api):
 def test_the_next_page_is_asked_for_early_and_only_once(api):
     serve(api, [10] * 1600)
     listing = Listing(api, paths.PODS, wire.Stored)
-    asked_by = {item.metadata.name: len(api.requests) for item in listing}
-    assert list(asked_by) == [str(n) for n in range(1600)]
-    assert asked_by["500"] == 3
+    items = iter(listing)
+    first = next(items)
+    # While the caller has the first page, the second is read and the third is asked for.
+    wait_until(lambda: len(api.requests), equals=3)
+    assert [item.metadata.name for item in (first, *items)] == [str(n) for n in range(1600)]
     assert asked(api) == [(0, 500), (500, 500), (1000, 500), (1500, 500)]
     assert listing.version == "7"
+
+
+def test_large_pods_of_uneven_size_are_asked_for_in_steady_pages(api):
+    sizes = [20_000 + n // 300 % 2 * 1000 for n in range(2000)]
+    serve(api, sizes)
+    assert len(list(Listing(api, paths.PODS, wire.Stored))) == len(sizes)
+    starts, limits = zip(*asked(api), strict=True)
+    assert len(set(starts)) == len(starts)
+    assert len(set(limits[1:])) == 1
 
 
 @pytest.mark.parametrize("size", [20_000, 40_000], ids=["large", "too large"])
@@ -55,9 +70,9 @@ def test_a_page_asked_for_in_vain_loses_and_repeats_nothing(api, size):
 
 
 def test_a_list_that_is_given_up_leaves_no_answer_open(api):
-    serve(api, [10] * 1600, responses := [])
+    serve(api, [10] * 3000, responses := [])
     assert any(item.metadata.name == "600" for item in Listing(api, paths.PODS, wire.Stored))
-    assert [response.closed for response in responses] == [True] * 3
+    wait_until(lambda: [response.closed for response in responses], equals=[True] * 4)
 
 
 def test_a_refused_page_fails_the_list_and_sets_no_version(api):
@@ -69,7 +84,20 @@ def test_a_refused_page_fails_the_list_and_sets_no_version(api):
     assert listing.version == ""
 
 
-def test_damaged_compression_is_an_api_error(api):
-    api.script("GET", paths.PODS, lambda _: reply(b"{}", headers={"Content-Encoding": "gzip"}))
+WHOLE = gzip.compress(b'{"metadata": {}, "items": []}')
+
+
+@pytest.mark.parametrize("body", [b"{}", WHOLE[:-3], WHOLE + b"x", WHOLE[:-8] + bytes(8), b""])
+def test_damaged_compression_is_an_api_error(api, body):
+    api.script("GET", paths.PODS, lambda _: reply(body, headers={"Content-Encoding": "gzip"}))
     with pytest.raises(ApiError, match="the stream broke"):
         list(Listing(api, paths.PODS, wire.Stored))
+
+
+@given(st.binary(min_size=1), st.integers(0, 5000), st.integers(1, 2000), st.integers(0, 200_000))
+def test_a_body_is_read_whole_or_refused_however_it_is_cut(part, repeats, step, most):
+    body = part * repeats
+    packed = gzip.compress(body)
+    response = stream(*(packed[at : at + step] for at in range(0, len(packed), step)))(None)
+    response.headers["Content-Encoding"] = "gzip"
+    assert read_at_most(response, most, lambda start: None) == (body if len(body) <= most else None)

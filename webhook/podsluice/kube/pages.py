@@ -2,13 +2,14 @@
 
 import contextlib
 import json
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from typing import Any, NamedTuple
 
 import msgspec
 import urllib3
 
 from podsluice.kube.client import Api, ApiError, Params
+from podsluice.kube.read_ahead import read_ahead
 from podsluice.kube.streams import LARGEST_OBJECT, read_at_most
 from podsluice.model import wire
 from podsluice.model.salvage import DECODE_ERRORS, parse_leniently
@@ -47,20 +48,22 @@ class Pages:
         self._ahead: tuple[_Request, urllib3.BaseHTTPResponse] | None = None
 
     def __iter__(self) -> Iterator[Page]:
-        request = _Request("", _MOST_ITEMS)
+        return read_ahead(self._pages())
+
+    def _pages(self) -> Generator[Page, None, None]:
+        request, is_steady = _Request("", _MOST_ITEMS), False
         try:
             while True:
                 # The server counts only items, so a page that proves too large is asked for again.
-                if (body := self._read(request)) is None:
-                    request = request._replace(limit=max(1, request.limit // 16))
+                if (body := self._read(request, is_steady=is_steady)) is None:
+                    request, is_steady = _Request(request.token, max(1, request.limit // 16)), False
                     continue
-                page, limit = self._split(body), request.limit
+                page = self._split(body)
                 yield page
                 if not page.metadata.next_page:
                     return
-                if page.items:
-                    filling_half = len(page.items) * _LARGEST_PAGE // (2 * len(body))
-                    limit = max(1, min(filling_half, 4 * limit, _MOST_ITEMS))
+                limit = _next_limit(request.limit, len(page.items or ()), len(body))
+                is_steady = limit == request.limit
                 request = _Request(page.metadata.next_page, limit)
         finally:
             self._drop_ahead()
@@ -68,7 +71,7 @@ class Pages:
     def version(self) -> str:
         return self._split(self._read(_Request("", 1)) or b"").metadata.resource_version
 
-    def _read(self, request: _Request) -> bytes | None:
+    def _read(self, request: _Request, *, is_steady: bool = False) -> bytes | None:
         """None if a page of fewer items is needed."""
         if self._ahead and self._ahead[0] == request:
             (_, response), self._ahead = self._ahead, None
@@ -78,7 +81,7 @@ class Pages:
 
         def ask_ahead(start: bytes) -> None:
             # The server makes the next page meanwhile. Only a steady limit can be foreseen.
-            if request.token and request.limit == _MOST_ITEMS and (token := _token_in(start)):
+            if is_steady and (token := _token_in(start)):
                 self._ahead = (following := _Request(token, request.limit)), self._ask(following)
 
         most = _LARGEST_PAGE if request.limit > 1 else LARGEST_OBJECT
@@ -116,6 +119,14 @@ class Pages:
 def current_version(api: Api, path: str, params: Params) -> str:
     """The store's revision now, from a consistent list of one item. Raises ApiError."""
     return Pages(api, path, params, _REVISION_TIMEOUT).version()
+
+
+def _next_limit(limit: int, items: int, size: int) -> int:
+    """Aims at half the largest page. A limit near that stays, so that pages can be foreseen."""
+    if not items:
+        return limit
+    wanted = max(1, min(items * _LARGEST_PAGE // (2 * size), 4 * limit, _MOST_ITEMS))
+    return limit if limit * 0.85 <= wanted < min(limit * 1.5, _MOST_ITEMS) else wanted
 
 
 def _token_in(start: bytes) -> str:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 
 import msgspec
 import urllib3
+from zlib_ng import zlib_ng
 
 from podsluice.kube.client import ApiError
 
@@ -14,6 +15,7 @@ LARGEST_OBJECT = 64 * 2**20
 """Far above what the largest object in etcd, 1.5 MiB by default, can become as JSON."""
 
 _CHUNK = 65536
+_GZIP_FORMAT = 16 + zlib_ng.MAX_WBITS
 # A peer that has gone is noticed within 20 s, and the API server sees no request.
 _KEEPALIVE = {"TCP_KEEPIDLE": 10, "TCP_KEEPINTVL": 3, "TCP_KEEPCNT": 3}
 
@@ -26,8 +28,10 @@ def read_at_most(
     `on_start` gets the first bytes as soon as they come.
     """
     body = io.BytesIO()
+    chunks = _chunks(response.stream(_CHUNK, decode_content=False))
+    is_compressed = response.headers.get("Content-Encoding", "").lower() == "gzip"
     try:
-        for chunk in _chunks(response.stream(_CHUNK, decode_content=True)):
+        for chunk in _decompressed(chunks) if is_compressed else chunks:
             if not body.tell():
                 on_start(chunk)
             body.write(chunk)
@@ -64,6 +68,22 @@ def allow_silence(response: urllib3.BaseHTTPResponse, seconds: float) -> None:
         for option, value in _KEEPALIVE.items():
             if hasattr(socket, option):
                 connected.setsockopt(socket.IPPROTO_TCP, getattr(socket, option), value)
+
+
+def _decompressed(chunks: Iterator[bytes]) -> Iterator[bytes]:
+    """In pieces of bounded size. zlib-ng takes under half the time of urllib3's zlib."""
+    gzip = zlib_ng.decompressobj(_GZIP_FORMAT)
+    try:
+        for chunk in chunks:
+            while piece := gzip.decompress(chunk, _CHUNK):
+                yield piece
+                chunk = gzip.unconsumed_tail
+            if gzip.unused_data:
+                raise ApiError(0, "the stream broke: it goes on after its compressed data")
+    except zlib_ng.error as error:
+        raise ApiError(0, f"the stream broke: {error}") from error
+    if not gzip.eof:
+        raise ApiError(0, "the stream broke: its compressed data is cut short")
 
 
 def _chunks(stream: Iterator[bytes]) -> Iterator[bytes]:

@@ -138,7 +138,7 @@ def test_expiry_custom_owners_bypasses_and_gates_that_others_remove(cluster):
 
     cluster.patch(owned, {"spec": {"replicas": 5}})
     wait_until(lambda: len(cluster.recorder.gated()), equals=1)
-    command(cluster, "pause", "db/orders", *here, "--for", "1s")
+    command(cluster, "pause", "db/orders", *here, "--for", "3s")
     wait_until(lambda: len(cluster.recorder.gated()), equals=0)
     [note] = wait_until(lambda: notes(cluster, "Database", "orders").get("PauseEnded"))
     assert note.endswith("has expired")

@@ -15,17 +15,18 @@ from tests.support.stepped_clock import SteppedClock
 from tests.support.world import START, policy, policy_set
 
 
-def run(duty_type, api, seconds):
+def run(duty_type, api, seconds, each_second=lambda: None):
     clock, threads = api.clock, []
     source = SimpleNamespace(current=policy_set(policy(1)), problems=(), loaded=True)
     cluster = LiveCluster(api, ClusterState(Installation(system_namespace="system")), source, clock)
-    cluster.read_once()
     duty, term = duty_type(api, cluster), Term(clock.monotonic(), clock)
     duty.start(SimpleNamespace(start=lambda name, work: threads.append(work)))
-    with cluster.state as state:
-        duty.follow(state, term, clock.now())
     for _ in range(seconds):
         term.extend(clock.monotonic())
+        cluster.read_once()
+        with cluster.state as state:
+            duty.follow(state, term, clock.now())
+        each_second()
         clock.run_until_it_waits(*threads)
         clock.sleep(1)
 
@@ -46,3 +47,16 @@ def test_an_overrides_event_is_written_again_after_a_server_error():
     api.script("POST", events, refuse(503))
     run(OverrideAnnouncer, api, 3)
     assert api.times("POST", events) == [0, 1]
+
+
+def test_an_override_that_was_shortened_to_a_time_now_past_has_expired():
+    api = ScriptedApi(SteppedClock())
+
+    def bypass_until(end):
+        state = {"version": "1", "bypass": format_time(end)}
+        api.store(f"{paths.config_maps('system')}/{STATE_CONFIG_MAP}", {"data": state})
+
+    bypass_until(START + 3600)
+    run(OverrideAnnouncer, api, 3, each_second=lambda: bypass_until(START + 1))
+    notes = [request.body["note"] for request in api.requests if request.verb == "POST"]
+    assert notes[1:] == ["The bypass of all namespaces has expired"]

@@ -58,7 +58,7 @@ class OverrideAnnouncer:
 
     def _announce_end(self, was: Override, stored: Override | None, term: Term, now: float) -> None:
         end = stored if stored and stored.ended else replace(was, by="", reason="")
-        expired = not end.ended and was.until <= now
+        expired = not end.ended and (stored or was).until <= now
         how = "has expired" if expired else f"was ended{attribution(end.by, end.reason)}"
         text = f"The {was.action} of {was.subject} {how}"
         self._announce(replace(end, until=was.until), f"{was.action.capitalize()}Ended", text, term)

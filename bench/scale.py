@@ -13,6 +13,7 @@ from bench import handoff
 from bench.churn import Churn, Numbers
 from bench.figures import Figure, cpu_seconds, resident_bytes, size
 from bench.first_release import checked_out, reconciler_of
+from bench.load import family_of
 from bench.policy_edit import EXPRESSIONS
 from bench.seeding import APP, NODE, SERIAL, TEAM, event_template, node_template, pod_template
 from podsluice.kube import paths
@@ -149,6 +150,13 @@ def pause_in_takeover(podsluice: Podsluice, leader: Server) -> float:
     return logged_at(standby, "caught up") - began
 
 
+def memory_of_extender(podsluice: Podsluice) -> int:
+    """The peaks of its two processes until it is ready, shared pages counted twice."""
+    extender = podsluice.launch("extender", [])
+    wait_until(lambda: extender.is_ok("/readyz"), "the extender", timeout=900)
+    return sum(resident_bytes(pid, "VmHWM") for pid in family_of(extender.pid))
+
+
 def under_churn(
     churn: Churn, handoffs: handoff.Handoffs, server: Server, at_most: float | None
 ) -> Iterator[Figure]:
@@ -212,11 +220,13 @@ def at_size(nodes: int, rounds: int) -> Iterator[Figure]:
             peak = resident_bytes(server.pid, "VmHWM")
             terms = server.log().count('"leading"')
             pause = pause_in_takeover(podsluice, server)
+            extender = memory_of_extender(podsluice)
     what = "  pause when a warm standby takes over, beside a cold start"
     yield Figure(what, pause / cold, "x", f"{pause:.2f} s", 0.1 if full else None)
     detail = f"{quiet / 1e6:.0f} MB before any churn"
     yield Figure("  peak memory", peak / 1e6, " MB", detail, 500 if full else None)
     yield Figure("  memory with the nodes alone", empty / 1e6, " MB")
+    yield Figure("  the extender's peak memory", extender / 1e6, " MB")
     if full:
         yield Figure("  memory a pod", (peak - empty) / pods / 1e3, " kB", at_most=3)
         yield Figure(

@@ -36,6 +36,7 @@ def extender(
     from podsluice.engine.cache.state import ClusterState
     from podsluice.extender.process import Extender
     from podsluice.serving.logs import configure_logs
+    from podsluice.serving.memory import prepare_for_a_large_cache
     from podsluice.serving.routes import Routes
     from podsluice.serving.server import StartError, serve
 
@@ -49,6 +50,7 @@ def extender(
     new_api()  # A bad kubeconfig should end the command, not its worker over and over.
 
     def start_worker() -> Routes:
+        prepare_for_a_large_cache()
         return Extender(new_api(), ClusterState(installation), new_source(), certificate).start()
 
     try:

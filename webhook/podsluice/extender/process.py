@@ -10,6 +10,7 @@ from podsluice.kube.cluster_sync import LiveCluster
 from podsluice.policy.source import PolicySource
 from podsluice.serving.certificate import Certificate
 from podsluice.serving.flask_app import new_flask_app
+from podsluice.serving.memory import give_back_memory
 from podsluice.serving.messages import MIB
 from podsluice.serving.routes import FastRoute, Routes
 from podsluice.serving.supervisor import Supervisor
@@ -35,6 +36,7 @@ class Extender:
     def start(self) -> Routes:
         """Starts the background threads, which end with the process."""
         supervisor, verbs = self._supervisor, self._verbs
+        supervisor.start("memory", lambda: give_back_memory(supervisor.stopping))
         self._cluster.start(supervisor.start)
         self._waker.start(supervisor)
         if certificate := self._certificate:

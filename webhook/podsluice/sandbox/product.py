@@ -23,7 +23,6 @@ WEBHOOK_CONFIGURATIONS = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookc
 _CONFIGURATION = f"{WEBHOOK_CONFIGURATIONS}/podsluice"
 _VALIDATING_CONFIGURATIONS = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations"
 _CALLS_METRIC = "apiserver_admission_webhook_request_total"
-_LEADER_METRIC = "podsluice_leader"
 _IDENTITY = re.compile(r'"identity": ?"([^"]+)"')
 _PROBE = {
     "metadata": {"generateName": "probe-", "namespace": "default"},
@@ -205,10 +204,14 @@ class Podsluice:
         if self._with_webhook and self._route:
             self.register(self._route)
         if self.reconcilers:
-            self.reconciler.wait_for("catch up as the leader", self._has_leader)
-
-    def _has_leader(self) -> bool:
-        return any(s.metrics(_LEADER_METRIC).total(_LEADER_METRIC) for s in self.reconcilers)
+            self.reconciler.wait_for(
+                "catch up as the leader",
+                lambda: any(_shows(server, "podsluice_leader") for server in self.reconcilers),
+            )
+        if self.reconcilers and self._with_webhook:
+            self.webhook.wait_for(
+                "see the Lease", lambda: _shows(self.webhook, "podsluice_lease_fresh")
+            )
 
     def _names(self) -> list[str]:
         names = self.installation
@@ -254,3 +257,7 @@ class Podsluice:
             "timeoutSeconds": 2,
             "sideEffects": "None",
         }
+
+
+def _shows(server: Server, gauge: str) -> bool:
+    return server.metrics(gauge).total(gauge) > 0

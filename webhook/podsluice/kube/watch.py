@@ -322,7 +322,6 @@ class Watch(Generic[Item]):
                 # Shutting a TLS socket down ends its decryption, so what follows may be garbage.
                 self._check_interrupted()
                 self._handle(line)
-                self._check_interrupted()
         except ApiError as error:
             self._check_interrupted()
             is_quiet = self._clock.monotonic() - self._last_contact >= _SHORT_STREAM

@@ -155,4 +155,4 @@ def test_a_long_estimate_gives_way_often_and_comes_out_the_same():
     found.project(in_projection)
     assert in_census.call_count == 6
     assert in_projection.call_count > 500
-    assert found.end_of(census.workloads[0]).seconds == report(world).eta_seconds
+    assert found.end_of(census.workloads[0]).likely == report(world).eta_seconds

@@ -80,7 +80,7 @@ def _decompressed(chunks: Iterator[bytes]) -> Iterator[bytes]:
                 chunk = gzip.unconsumed_tail
             if gzip.unused_data:
                 raise ApiError(0, "the stream broke: it goes on after its compressed data")
-    except zlib_ng.error as error:
+    except zlib_ng.error as error:  # type: ignore[misc]  # Its stub calls it an instance.
         raise ApiError(0, f"the stream broke: {error}") from error
     if not gzip.eof:
         raise ApiError(0, "the stream broke: its compressed data is cut short")

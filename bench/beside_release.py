@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from bench.figures import Figure, cpu_seconds, median_ratio, size
-from bench.first_release import TODAY, checked_out, reconciler_of
+from bench.first_release import TODAY, Version, installed, reconciler_of
 from bench.mock_api import Collection, MockApi
 from bench.seeding import APP, NODE, SERIAL, TEAM, replica, running_status
 from podsluice.model.marks import DEFAULT_HASH_ANNOTATION
@@ -81,11 +81,11 @@ class Objects:
 
 
 @contextlib.contextmanager
-def reconciler(tree: Path, objects: Objects) -> Iterator[tuple[Server, MockApi]]:
+def reconciler(version: Version, objects: Objects) -> Iterator[tuple[Server, MockApi]]:
     with tempfile.TemporaryDirectory() as folder, MockApi(objects.collections()) as api:
         kubeconfig = Path(folder, "kubeconfig")
         kubeconfig.write_text(api.kubeconfig())
-        with reconciler_of(tree, kubeconfig, tree / "policies/default.yaml") as server:
+        with reconciler_of(version, kubeconfig, version.tree / "policies/default.yaml") as server:
             yield server, api
 
 
@@ -104,8 +104,8 @@ def _event_cost(sides: list[tuple[Server, MockApi]], objects: Objects) -> list[f
 
 def run(rounds: int) -> Iterator[Figure]:
     objects = Objects(size(5000))
-    with checked_out() as release, contextlib.ExitStack() as stack:
-        sides = [stack.enter_context(reconciler(tree, objects)) for tree in (TODAY, release)]
+    with installed() as release, contextlib.ExitStack() as stack:
+        sides = [stack.enter_context(reconciler(each, objects)) for each in (TODAY, release)]
         wait_until(lambda: all("caught up" in server.log() for server, _ in sides), timeout=900)
         time.sleep(1)
         now, then = zip(*(_event_cost(sides, objects) for _ in range(rounds)), strict=True)

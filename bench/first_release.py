@@ -1,38 +1,49 @@
-"""The first release's source, for benchmarks that run it beside today's."""
+"""The first release, installed with its own dependencies, for benchmarks that run it beside today's."""
 
 import contextlib
-import os
 import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from podsluice.sandbox.process import LOOPBACK, free_port
 from podsluice.sandbox.server import Server
 
 COMMIT = "961e4a0"
-TODAY = Path(__file__).parents[1]
+
+
+class Version(NamedTuple):
+    tree: Path
+    python: Path
+
+
+TODAY = Version(Path(__file__).parents[1], Path(sys.executable))
 
 
 @contextlib.contextmanager
-def checked_out() -> Iterator[Path]:
+def installed() -> Iterator[Version]:
+    """It needs the repository's history, and a package index."""
     with tempfile.TemporaryDirectory() as folder:
-        archive = subprocess.check_output(["git", "archive", COMMIT, "webhook", "policies"])
+        release = Version(Path(folder), Path(folder, ".venv/bin/python"))
+        archive = subprocess.check_output(["git", "archive", COMMIT], cwd=TODAY.tree)
         subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
-        for tree in (folder, TODAY / "webhook"):
-            subprocess.run([sys.executable, "-m", "compileall", "-q", tree], check=True)
-        yield Path(folder)
+        subprocess.run([TODAY.python, "-m", "venv", ".venv"], cwd=folder, check=True)
+        install = ["install", "--quiet", "--constraint", "constraints.txt", "."]
+        subprocess.run([release.python, "-m", "pip", *install], cwd=folder, check=True)
+        # pip has compiled the release's bytecode, so today's must not start without.
+        subprocess.run([TODAY.python, "-m", "compileall", "-q", TODAY.tree / "webhook"], check=True)
+        yield release
 
 
 @contextlib.contextmanager
-def reconciler_of(tree: Path, kubeconfig: Path, policies: Path) -> Iterator[Server]:
+def reconciler_of(version: Version, kubeconfig: Path, policies: Path) -> Iterator[Server]:
     with tempfile.TemporaryDirectory() as folder:
         port = free_port()
-        command = [sys.executable, "-m", "podsluice", "reconciler", "--kubeconfig", kubeconfig]
+        command = [version.python, "-m", "podsluice", "reconciler", "--kubeconfig", kubeconfig]
         command += ["--listen", f"{LOOPBACK}:{port}", "--policies", policies]
-        env = {**os.environ, "PYTHONPATH": str(tree / "webhook")}
-        server = Server("reconciler", command, Path(folder), port=port, env=env)
+        server = Server("reconciler", command, Path(folder), port=port)
         server.start()
         try:
             yield server

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from bench import handoff
 from bench.churn import Churn, Numbers
 from bench.figures import Figure, cpu_seconds, resident_bytes, size
-from bench.first_release import checked_out, reconciler_of
+from bench.first_release import installed, reconciler_of
 from bench.load import family_of
 from bench.policy_edit import EXPRESSIONS
 from bench.seeding import APP, NODE, SERIAL, TEAM, event_template, node_template, pod_template
@@ -78,7 +78,8 @@ def logged_at(server: Server, words: str) -> float:
         lines = [json.loads(line) for line in server.log().splitlines() if words in line]
         return [parse_time(line["time"]) for line in lines]
 
-    return wait_until(find, words, timeout=900)[0]
+    server.wait_for(f"log {words}", find, timeout=900)
+    return find()[0]
 
 
 class Prober:
@@ -131,10 +132,10 @@ def until_it_leads(server: Server, began: float) -> tuple[float, float]:
 
 
 def start_of_first_release(plane: ControlPlane) -> tuple[float, float]:
-    with checked_out() as tree:
-        (policy := tree / "policy.yaml").write_text(as_yaml(HOLD_ALL))
+    with installed() as release:
+        (policy := release.tree / "policy.yaml").write_text(as_yaml(HOLD_ALL))
         began = time.time()
-        with reconciler_of(tree, plane.kubeconfig, policy) as server:
+        with reconciler_of(release, plane.kubeconfig, policy) as server:
             start = until_it_leads(server, began)
     plane.api.delete(_LEASE)
     return start

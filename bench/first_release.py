@@ -1,4 +1,4 @@
-"""The first release, installed with its own dependencies, for benchmarks that run it beside today's."""
+"""The first release, with its own dependencies, for benchmarks that run it beside today's."""
 
 import contextlib
 import subprocess

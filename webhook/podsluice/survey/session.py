@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import BinaryIO
 
 from podsluice.engine.survey.collector import Collector
-from podsluice.engine.survey.recording import Entry, Header, Recording, line_of
+from podsluice.engine.survey.recording import INTERRUPTED, Entry, Header, Recording, line_of
 from podsluice.kube.client import Api
 from podsluice.kube.clock import SYSTEM_CLOCK, Clock
 from podsluice.model.durations import format_duration
@@ -44,7 +44,7 @@ class Session:
                 self._watch(seconds, tell)
         except KeyboardInterrupt:
             if not has_listed:
-                collector.missing.append("The survey was interrupted before it had read all.")
+                collector.missing.append(INTERRUPTED)
         finally:
             self._reader.stop()
         collector.mark(self._clock.now(), ended=True)

@@ -33,6 +33,10 @@ class Header(_Entry, tag="header", frozen=True):
     at: _Time
 
 
+INTERRUPTED = "The survey was interrupted before it had read all."
+"""In `Progress.missing`. Stored recordings hold these words, so they cannot change."""
+
+
 class Progress(_Entry, tag="progress", frozen=True):
     """How far the survey had got. The last line of a whole recording is one with `ended`."""
 

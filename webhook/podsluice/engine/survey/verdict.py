@@ -6,6 +6,7 @@ from enum import StrEnum
 import msgspec
 
 from podsluice.engine.survey.analysis import Analysis
+from podsluice.engine.survey.recording import INTERRUPTED
 from podsluice.engine.survey.registries import RegistryLoad
 from podsluice.model.text import counted
 
@@ -27,6 +28,11 @@ class Verdict(msgspec.Struct):
 
 
 def verdict_of(analysis: Analysis) -> Verdict:
+    if INTERRUPTED in analysis.recording.progress.missing:
+        partial = "The figures cover only the part that it had read. Run it again, to its end."
+        return Verdict(
+            Answer.UNKNOWN, "There is no telling: the survey was interrupted.", [partial]
+        )
     answer, headline, reasons = _judge(analysis)
     return Verdict(answer, headline, [*reasons[:_MOST_REASONS], *_about_bursts(analysis)])
 

@@ -156,3 +156,13 @@ def test_a_long_estimate_gives_way_often_and_comes_out_the_same():
     assert in_census.call_count == 6
     assert in_projection.call_count > 500
     assert found.end_of(census.workloads[0]).likely == report(world).eta_seconds
+
+
+@pytest.mark.parametrize("reason", ["Paused by admin: a test", "Paused by admin: a test."])
+def test_an_events_reason_ends_in_one_full_stop(reason):
+    world = World(policy(1))
+    world.add(2)
+    world.plan()
+    found = report(world)
+    found.reason = reason
+    assert "Paused by admin: a test. " in event_note(found)

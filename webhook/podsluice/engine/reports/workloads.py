@@ -130,10 +130,11 @@ def pod_note(state: ClusterState, tracked: TrackedPod, reason: Reason, now: floa
 
 def event_note(report: WorkloadReport) -> str:
     waiting = report.pods[Stage.WAITING] + report.pods[Stage.BLOCKED]
+    reason = printable(report.reason or "", _LONGEST_REASON)
     sentences = [
         f"{counted(waiting, 'pod')} waiting, {report.pods[Stage.DONE]:,} of {report.total:,} done.",
         f"Cause: {report.cause}.",
-        printable(report.reason or "", _LONGEST_REASON),
+        f"{reason}." if reason[-1:].isalnum() else reason,  # It may end in a user's words.
         f"Place in line: {printable(str(report.place), 120)}." if report.place else "",
         f"Estimated time left: {estimate_text(report.estimate)}.",
         report.deadline_warning or "",

@@ -85,9 +85,16 @@ def test_a_refused_page_fails_the_list_and_sets_no_version(api):
 
 
 WHOLE = gzip.compress(b'{"metadata": {}, "items": []}')
+DAMAGED = {
+    "not gzip": b"{}",
+    "cut short": WHOLE[:-3],
+    "too long": WHOLE + b"x",
+    "wrong checksum": WHOLE[:-8] + bytes(8),
+    "empty": b"",
+}
 
 
-@pytest.mark.parametrize("body", [b"{}", WHOLE[:-3], WHOLE + b"x", WHOLE[:-8] + bytes(8), b""])
+@pytest.mark.parametrize("body", DAMAGED.values(), ids=DAMAGED)
 def test_damaged_compression_is_an_api_error(api, body):
     api.script("GET", paths.PODS, lambda _: reply(body, headers={"Content-Encoding": "gzip"}))
     with pytest.raises(ApiError, match="the stream broke"):

@@ -11,6 +11,7 @@ from podsluice.kube.client import Api, ApiError
 from podsluice.kube.clock import SYSTEM_CLOCK, Clock
 from podsluice.kube.last_good import LastGood, read_last_good
 from podsluice.kube.listing import Listing
+from podsluice.kube.threads import in_daemon_thread
 from podsluice.kube.watch import Mirror, Watch
 from podsluice.model import wire
 from podsluice.model.marks import API_VERSION
@@ -94,16 +95,8 @@ class ClusterSource:
         self._rebuild(stored)
 
     def _start(self, watch: Watch[StoredResource]) -> Future[None]:
-        ending: Future[None] = Future()
-
-        def work() -> None:
-            try:
-                watch.run()
-            except BaseException as error:
-                ending.set_exception(error)
-                self._changed.set()
-
-        threading.Thread(target=work, name=f"watch-{watch.resource}", daemon=True).start()
+        ending = in_daemon_thread(f"watch-{watch.resource}", watch.run)
+        ending.add_done_callback(lambda _: self._changed.set())
         return ending
 
     def _rebuild(self, stored: dict[str, list[StoredResource]]) -> None:

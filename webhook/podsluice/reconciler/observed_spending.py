@@ -5,7 +5,7 @@ import logging
 from podsluice.engine.cache.rate_windows import WindowKind
 from podsluice.engine.cache.state import ClusterState
 from podsluice.engine.cache.tracked_pod import TrackedPod
-from podsluice.engine.release.observed_rates import Charge, observed_charges, spend_observed
+from podsluice.engine.release.observed_rates import RateCharge, observed_charges, spend_observed
 from podsluice.kube.client import ApiError
 from podsluice.kube.clock import Clock
 from podsluice.kube.leader_election import Term
@@ -22,7 +22,7 @@ class ObservedSpending:
     def __init__(self, stored_windows: StoredWindows, clock: Clock) -> None:
         self._stored_windows = stored_windows
         self._queue: RetryQueue[Term] = RetryQueue(1 / _AFTER_A_POD, clock=clock)
-        self._charges: list[Charge] = []
+        self._charges: list[RateCharge] = []
         """They wait for a pass, because a takeover replaces the spending with the stored one."""
 
     def count(self, state: ClusterState, tracked: TrackedPod, now: float) -> None:

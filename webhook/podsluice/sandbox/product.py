@@ -206,11 +206,13 @@ class Podsluice:
         if self.reconcilers:
             self.reconciler.wait_for(
                 "catch up as the leader",
-                lambda: any(_shows(server, "podsluice_leader") for server in self.reconcilers),
+                lambda: any(
+                    _gauge_is_on(server, "podsluice_leader") for server in self.reconcilers
+                ),
             )
         if self.reconcilers and self._with_webhook:
             self.webhook.wait_for(
-                "see the Lease", lambda: _shows(self.webhook, "podsluice_lease_fresh")
+                "see the Lease", lambda: _gauge_is_on(self.webhook, "podsluice_lease_fresh")
             )
 
     def _names(self) -> list[str]:
@@ -259,5 +261,5 @@ class Podsluice:
         }
 
 
-def _shows(server: Server, gauge: str) -> bool:
+def _gauge_is_on(server: Server, gauge: str) -> bool:
     return server.metrics(gauge).total(gauge) > 0

@@ -95,7 +95,6 @@ def test_file_edits_apply_to_waiting_pods_and_a_bad_one_changes_nothing(cluster)
 def test_observe_counts_what_it_would_have_held(cluster):
     podsluice = cluster.install([paced(2, spec={"mode": "Observe"})])
     metrics = podsluice.reconciler.metrics
-    wait_until(lambda: metrics().total("podsluice_leader"))
     cluster.create(manifests.deployment("web", 5))
     wait_until(lambda: metrics().total("podsluice_observed_pods_total"), equals=5)
     assert metrics().total("podsluice_observed_pods_total", would_wait="true") == 3
